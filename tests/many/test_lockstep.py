@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from leastwise.many.lockstep import Roster, for_each_member
+from leastwise.many.lockstep import MemberSet, for_each_member
 from leastwise.sources.base import Stateless
 from leastwise.sources.streams import StreamSource
 
@@ -17,7 +17,7 @@ COUNT = Stateless(lambda batches, _: sum(batch.length for batch in batches))
 
 def outcomes(work):
     source = StreamSource(TABLE.column_names, lambda names: [TABLE.select(names)])
-    return for_each_member(source, NEEDS, Roster(by=("g",), responses=1), work).by_member
+    return for_each_member(source, NEEDS, MemberSet(by=("g",), responses=1), work).by_member
 
 
 def test_each_member_gets_the_answers_to_its_own_passes(small_batches):

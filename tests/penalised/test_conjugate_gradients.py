@@ -9,7 +9,7 @@ from scipy import sparse
 import leastwise as lw
 from leastwise.core.coordinates import Coordinates
 from leastwise.penalised.ridge.iterative import conjugate_gradients, validation
-from leastwise.penalised.sparse.batched_matvec import WIDTH, Lanes
+from leastwise.penalised.sparse.batched_matvec import WIDTH, BatchedMatvec
 from leastwise.penalised.sparse.design import SparseDesign
 from tests.sparse_samples import scattered, text
 from tests.support import close
@@ -50,7 +50,7 @@ def test_each_lane_has_its_own_rows_product(seed, count, density):
     Z = random.normal(size=(40, 130)) * (random.random((40, 130)) < density)
     weights = random.random(40)
     sets = [random.integers(0, 40, 25) for _ in range(count)]
-    lanes = Lanes(design_of(sparse.csr_array(Z), weights), sets)
+    lanes = BatchedMatvec(design_of(sparse.csr_array(Z), weights), sets)
     lanes.gram_times(list(random.normal(size=(count, 130))))  # must leave nothing behind
     mixes = random.normal(size=(count, 130))
     answer = lanes.gram_times(list(mixes))
@@ -66,20 +66,20 @@ def test_any_number_of_folds(count):
 
 
 def test_a_run_with_little_room_starts_again_for_the_alphas_that_it_gave_up(monkeypatch):
-    monkeypatch.setattr(validation, "_ALLOWED_FOR_ALPHAS", 0)
+    monkeypatch.setattr(validation, "_BYTES_FOR_ALPHAS", 0)
     monkeypatch.setattr(validation, "_FEWEST_ALPHAS", 3)
     agrees_with_dense(*scattered(120, 90), cv=3)
 
 
 @pytest.mark.parametrize("options", [{}, {"unpenalized": [4, 9], "weights": 1 + np.arange(300) % 3}])
 def test_word_counts_with_warm_starts(options, monkeypatch):
-    monkeypatch.setattr(conjugate_gradients, "_TRIALS", (64,))
-    monkeypatch.setattr(conjugate_gradients, "_REPEATS", 1)
+    monkeypatch.setattr(conjugate_gradients, "_TRIAL_STEPS", (64,))
+    monkeypatch.setattr(conjugate_gradients, "_WARM_START_COST", 1)
     agrees_with_dense(*text(300, 250, each=30), cv=3, **options)
 
 
 def test_multi_shift_goes_on_after_a_trial_that_fails(monkeypatch):
-    monkeypatch.setattr(conjugate_gradients, "_TRIALS", (8, 16))
+    monkeypatch.setattr(conjugate_gradients, "_TRIAL_STEPS", (8, 16))
     agrees_with_dense(*text(200, 150, each=30), cv=2)
 
 

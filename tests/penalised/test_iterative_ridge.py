@@ -95,10 +95,12 @@ def test_folds_that_do_not_train_on_all_the_rest():
 def test_a_scout_that_stops_early_is_overruled(monkeypatch):
     X, y = text(300, 100)
     right = iterated(X, y, cv=4)
-    monkeypatch.setattr(validation, "_ALLOWED", 0)
-    enough_of = validation.grid.enough_of
-    hasty = {validation._SCOUTING_MARGIN: lambda alphas, *_, **__: min(len(alphas), 5)}
-    monkeypatch.setattr(validation.grid, "enough_of", lambda *a, **k: hasty.get(k["margin"], enough_of)(*a, **k))
+    monkeypatch.setattr(validation, "_BATCH_BYTES", 0)
+    alphas_needed = validation.grid.alphas_needed
+    hasty = {validation._PILOT_MARGIN: lambda alphas, *_, **__: min(len(alphas), 5)}
+    monkeypatch.setattr(
+        validation.grid, "alphas_needed", lambda *a, **k: hasty.get(k["margin"], alphas_needed)(*a, **k)
+    )
     assert iterated(X, y, cv=4).alpha == right.alpha
 
 

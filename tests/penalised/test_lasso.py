@@ -79,7 +79,7 @@ def test_refitting_scaler_and_model_in_each_fold(shape, options):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("most_exact", [1500, 0])
 def test_sparse_columns_by_descent(options, most_exact, monkeypatch):
-    monkeypatch.setattr(exact_solution, "_MOST_EXACT", most_exact)
+    monkeypatch.setattr(exact_solution, "_MOST_EXACT_COLUMNS", most_exact)
     X, y = sparse_sample(300, 60)
     X = X @ scipy.sparse.diags_array(np.where(np.arange(60) == 9, 0.0, 1.0))
     w = np.random.default_rng(1).uniform(0.5, 2, len(y))

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 import leastwise as lw
 from leastwise.access import parts_of
-from leastwise.penalised.description import Contest, verdict
+from leastwise.penalised.description import PairedErrors, verdict
 from tests.support import ROOT, close, mixed_frame, naive_cv, naive_ridge, sample
 
 
@@ -265,5 +265,5 @@ def test_a_released_wide_fit_keeps_its_leave_one_out_error():
 @pytest.mark.parametrize(("wins", "ending"), [(9, "so ridge predicts better here."), (8, "which does not settle it.")])
 def test_noisy_folds_name_a_winner_only_if_it_wins_nearly_all(wins, ending):
     errors = {"penalised": 5.0, "ols": 8.0, "errors": (5.0, 8.0), "gap_se": 2.0}
-    contest = Contest(method="ridge", alpha=1.0, folds=10, wins=wins, dependence=0.0, rows=100, **errors)
+    contest = PairedErrors(method="ridge", alpha=1.0, folds=10, wins=wins, dependence=0.0, rows=100, **errors)
     assert verdict(contest).endswith(f"Ridge did better in {wins} of the 10 folds, {ending}")

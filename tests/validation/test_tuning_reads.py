@@ -6,8 +6,8 @@ import pytest
 import leastwise as lw
 from leastwise.access import parts_of
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.ridge.path import path
 from leastwise.penalised.ridge.spectrum import eigen_path
+from leastwise.penalised.ridge.svd_path import svd_path
 from leastwise.sources.memory import MemorySource
 
 ALPHAS = np.geomspace(1e-3, 1e5, 30)
@@ -73,7 +73,7 @@ def test_eigenvectors_give_the_path_of_the_exact_root(design, intercept, standar
     grams = parts_of(lw.summarize(X, X @ slopes[:8] + errors[:500], intercept=intercept)).grams.coded()
     penalty = Penalty(intercept=intercept, standardize=standardize, penalize_intercept=False, unpenalized=unpenalized)
     quick = eigen_path(grams.total, grams.epsilons, penalty)
-    exact = path(grams.total, grams.epsilons, penalty)
+    exact = svd_path(grams.total, grams.epsilons, penalty)
     assert quick.rank == exact.rank
     np.testing.assert_allclose(quick.slopes(ALPHAS), exact.slopes(ALPHAS), rtol=1e-9, atol=1e-11)
     np.testing.assert_allclose(quick.default_grid(500), exact.default_grid(500), rtol=1e-9)

@@ -17,7 +17,7 @@ from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.passes.level_sums import nesting_in_clusters, non_nested_factors
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.ridge.tall import RidgeSolver
+from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams, GramValidator
 from leastwise.validation.reading import read_folds

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from leastwise.access import parts_of
+from leastwise.design.layout import Layout
 from leastwise.design.spec import Roles
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
@@ -247,14 +248,14 @@ class LeastSquaresRecord(FitRecord, frozen=True):
 
     def restore(self) -> OLSFit:
         common = self.common_parts()
-        estimate = common["estimate"]
+        estimate: Estimate = common["estimate"]
         require(estimate.ldl, "factor")
         assert estimate.ldl
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
         estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
         require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
-        layout = common["layout"]
+        layout: Layout = common["layout"]
         require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
         parts = OLSParts(
             **common | {"estimate": estimate},

@@ -89,11 +89,11 @@ class ManyModels:
             needs.setdefault(name, "label")
         return needs
 
-    def side_by_side(self, runs: Sequence[Sequence[int]]) -> tuple[list[Spec], Source]:
+    def joint_specs(self, subsets: Sequence[Sequence[int]]) -> tuple[list[Spec], Source]:
         """A spec with the columns [1 X Y] for each subset Y of the responses, and a source that serves them all."""
         specs = []
         matrices = {}
-        for subset in runs:
+        for subset in subsets:
             *others, last = (self.responses[k] for k in subset)
             variables: Sequence[Variable] = others
             if self.matrix is not None and others:
@@ -134,7 +134,7 @@ def _with_matrices(source: Source, matrices: dict[str, Any]) -> Source:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ExtrasAndOthers(Extras):
+class _ManyExtras(Extras):
     """`Extras` with `by`, and with the columns of the other responses, all of which '.' leaves out too."""
 
     by: Any
@@ -166,20 +166,20 @@ class _ExtrasAndOthers(Extras):
 def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: bool) -> ManyModels:
     """Bind a call's arguments to its data. `first` and `second` are a formula and data, or X and y."""
     formula = first
-    nodes = _bound_together(formula) if isinstance(formula, str) else ()
+    nodes = _cbind_arguments(formula) if isinstance(formula, str) else ()
     columns = None if isinstance(first, str) else columns_of(second)
     others: tuple[str, ...] = ()
     if nodes:
         first = f"{show(nodes[0])} {_right_side(first)}"
         others = tuple(name for node in nodes for name in names_in(node))
     given = {field.name: getattr(extras, field.name) for field in fields(extras)}
-    with_others = _ExtrasAndOthers(by=by, others=others, **given)
+    with_others = _ManyExtras(by=by, others=others, **given)
     rows = bind_arguments(first, next(iter(columns.values())) if columns else second, with_others, intercept=intercept)
     spec = rows.spec
     responses = [spec.response]
     arrays: dict[str, Any] = {}
     if nodes:
-        responses = _checked_responses(spec, _bound_together(formula, unshadowed_constants(rows.source.names)))
+        responses = _checked_responses(spec, _cbind_arguments(formula, unshadowed_constants(rows.source.names)))
     elif columns:
         taken = {*rows.source.names} - {*spec.response_inputs}
         for name, column in columns.items():
@@ -212,7 +212,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     )
 
 
-def _bound_together(formula: str, constants: frozenset[str] = frozenset()) -> tuple[Node, ...]:
+def _cbind_arguments(formula: str, constants: frozenset[str] = frozenset()) -> tuple[Node, ...]:
     """The responses in cbind(), if that is on the left."""
     left = parse(formula, constants).response
     if not (isinstance(left, Call) and left.function == BIND):
@@ -296,15 +296,15 @@ class ResponseLayouts:
     inputs: dict[str, Kind]
 
     @staticmethod
-    def of(wide: Layout, models: ManyModels, run: Sequence[int]) -> ResponseLayouts:
+    def of(wide: Layout, models: ManyModels, subset: Sequence[int]) -> ResponseLayouts:
         """Split the `wide` layout of [1 X Y], in which Y is this `subset` of the responses."""
         narrow = models.spec
         variables = wide.spec.variables[: len(narrow.variables)]
         of_y = (*wide.spec.variables[len(narrow.variables) :], wide.spec.response)
         responses = [each for each in of_y if isinstance(each, NumericTerm)]
         inputs = wide.inputs
-        if len(responses) < len(run):  # all but the last were one matrix, of the same type as it
-            responses = [replace(models.responses[k], epsilon=wide.spec.response.epsilon) for k in run]
+        if len(responses) < len(subset):  # all but the last were one matrix, of the same type as it
+            responses = [replace(models.responses[k], epsilon=wide.spec.response.epsilon) for k in subset]
             inputs = inputs | {name: "number" for response in responses for name in names_in(response.expression)}
         spec = replace(wide.spec, variables=variables, crossings=narrow.crossings)
         common = Layout(spec, inputs, wide.terms[: len(narrow.crossings)])

@@ -17,13 +17,13 @@ from leastwise.design.condition import Condition
 from leastwise.design.fixed_effects import refuse_absorbed
 from leastwise.errors import LeastwiseError, option
 from leastwise.least_squares.result import OLSFit
-from leastwise.many import together
+from leastwise.many import joint
 from leastwise.many.binding import ManyModels, ResponseLayouts, bordered_grams, many_models
 from leastwise.many.chunks import SizeCheck
 from leastwise.many.fits import Fits
-from leastwise.many.grouping import Census
-from leastwise.many.lockstep import Member, Outcomes, Roster, attempted, for_each_member
-from leastwise.many.members import FitsParts, Run
+from leastwise.many.grouping import PassInfo
+from leastwise.many.lockstep import Member, MemberSet, Outcomes, for_each_member, result_or_error
+from leastwise.many.members import FitsParts, JointFit
 from leastwise.many.responses.fitting import SharedMethod
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.responses.validation import bordered
@@ -42,7 +42,7 @@ from leastwise.validation.schemes import ListedSplits, Scheme
 from leastwise.validation.search import Search
 
 if TYPE_CHECKING:
-    from leastwise.penalised.lasso.elastic_net import Net
+    from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 
 LEAST_SQUARES = Search(alpha=0.0, scheme=None)
 _TOLERANCE_WITHOUT_ROWS = 1e-8
@@ -53,7 +53,7 @@ class ManySummary(SummedModels):
     """The Grams of [1 X Y] for each of the `subsets` Y of the responses."""
 
     models: ManyModels
-    runs: list[list[int]]
+    subsets: list[list[int]]
     grams: list[Grams]
     folds: FoldPlan | None
 
@@ -63,25 +63,27 @@ class ManySummary(SummedModels):
     ) -> ManySummary | None:
         """Sum these rows, and add those behind any `earlier` fits. None if either cannot be solved together."""
         models = many_models(X, y, extras, None, intercept=intercept)
-        subsets = together.runs_of(models)
-        before = [each.solved for each in earlier.runs if isinstance(each.solved, SolvedResponses)] if earlier else []
-        has_same_subsets = earlier is None or [each.positions.tolist() for each in earlier.runs] == subsets
-        if not has_same_subsets or not together.can_share(models):
+        subsets = joint.response_subsets(models)
+        before = (
+            [each.solved for each in earlier.joint_fits if isinstance(each.solved, SolvedResponses)] if earlier else []
+        )
+        has_same_subsets = earlier is None or [each.positions.tolist() for each in earlier.joint_fits] == subsets
+        if not has_same_subsets or not joint.can_share(models):
             return None
         if before and folds:
             folds = replace(folds, rows_before=before[0].counts.used)
-        specs, source = models.side_by_side(subsets)
+        specs, source = models.joint_specs(subsets)
         grams = [
             bordered_grams(Dataset(spec, source), len(each), folds, exact=True)
             for spec, each in zip(specs, subsets, strict=True)
         ]
         if before:
             grams = list(map(_with_earlier, grams, before))
-        return ManySummary(models=models, runs=subsets, grams=grams, folds=folds)
+        return ManySummary(models=models, subsets=subsets, grams=grams, folds=folds)
 
-    def summary_of(self, run: int, layouts: ResponseLayouts, within: int) -> Summary:
+    def summary_of(self, subset: int, layouts: ResponseLayouts, within: int) -> Summary:
         """The summary of the response at a position `within` a subset."""
-        grams = self.grams[run]
+        grams = self.grams[subset]
         by_fold = {fold: bordered(gram).gram(within) for fold, gram in grams.by_fold.items()}
         return Summary(SummaryParts(Grams(layouts.of_response(within), by_fold, grams.counts), self.folds))
 
@@ -104,7 +106,7 @@ class Method:
     scheme: Scheme | None
     search: Search | None = None
     penalty_for: Callable[[Grams], Penalty] | None = None
-    net: Net | None = None
+    net: ElasticNetOptions | None = None
     may_absorb: bool = False
 
 
@@ -126,10 +128,10 @@ def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[M
     solved = _solved_together(models, methods)
     if solved is None:
         singly = _fitted_singly(models, methods, None)
-        labels = singly.census.in_order({member.label: None for member in singly.by_member})
-        return _assembled(models, methods[0].kind, together.Solved(labels, singly.census, []), singly)
-    singly = Outcomes({}, solved.census)
-    if unsolved := solved.left(len(models.responses)):
+        labels = singly.pass_info.in_order({member.label: None for member in singly.by_member})
+        return _assembled(models, methods[0].kind, joint.JointResults(labels, singly.pass_info, []), singly)
+    singly = Outcomes({}, solved.pass_info)
+    if unsolved := solved.unsolved(len(models.responses)):
         singly = _fitted_singly(models, methods, unsolved)
     return _assembled(models, methods[0].kind, solved, singly)
 
@@ -140,33 +142,33 @@ def _for_each(methods: Sequence[Method], models: ManyModels) -> Sequence[Method]
 
 def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
     """Fit from Grams. With no rows to refine by, lost digits send a response singly only if they need a note."""
-    solved = together.Solved([()], Census(columns=(), counts=Counts(read=summary.grams[0].counts.read)), [])
+    solved = joint.JointResults([()], PassInfo(columns=(), counts=Counts(read=summary.grams[0].counts.read)), [])
     singly: dict[Member, Fit | LeastwiseError] = {}
-    for k, (subset, summed) in enumerate(zip(summary.runs, summary.grams, strict=True)):
+    for k, (subset, summed) in enumerate(zip(summary.subsets, summary.grams, strict=True)):
         grams = summed.coded()
         layouts = ResponseLayouts.of(grams.layout, summary.models, subset)
         kept = []
         if methods[0].search:
-            outcome = attempted(
-                together.solved_responses, FoldGrams.of(grams), None, layouts, _shared_method(methods).only(subset)
+            outcome = result_or_error(
+                joint.solve_from_grams, FoldGrams.of(grams), None, layouts, _shared_method(methods).only(subset)
             )
             if isinstance(outcome, SolvedResponses):
-                kept = together.with_all_digits(np.array(subset), outcome, _TOLERANCE_WITHOUT_ROWS)
-        solved.runs.extend(kept)
+                kept = joint.within_tolerance(np.array(subset), outcome, _TOLERANCE_WITHOUT_ROWS)
+        solved.joint_fits.extend(kept)
         for response in sorted(set(subset).difference(*(positions.tolist() for positions, _ in kept))):
             one = summary.summary_of(k, layouts, subset.index(response))
-            singly[Member((), response)] = attempted(methods[response].fit, one)
-    return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.census))
+            singly[Member((), response)] = result_or_error(methods[response].fit, one)
+    return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.pass_info))
 
 
-def _solved_together(models: ManyModels, methods: Sequence[Method]) -> together.Solved | None:
+def _solved_together(models: ManyModels, methods: Sequence[Method]) -> joint.JointResults | None:
     """Solve together the members that allow it. None for a stream, which could not be read again for the others."""
     method = methods[0]
     if method.search is None or models.source.once:
         return None
     if not models.by:
-        return together.responses(models, _shared_method(methods))
-    return None if method.penalty_for or models.has_responses else together.groups(models)
+        return joint.solve_responses(models, _shared_method(methods))
+    return None if method.penalty_for or models.has_responses else joint.solve_groups(models)
 
 
 def _shared_method(methods: Sequence[Method]) -> SharedMethod:
@@ -187,7 +189,7 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
     is_penalised = methods[0].kind is not OLSFit
     is_iterated = is_penalised and methods[0].search is None  # the one solver that shares nothing
     check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=is_iterated)
-    member_set = Roster(by=models.by_columns, responses=count, members=members, check=check)
+    member_set = MemberSet(by=models.by_columns, responses=count, members=members, check=check)
     wanted = range(count) if members is None else sorted({member.response for member in members})
     return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), member_set, fitted)
 
@@ -201,11 +203,11 @@ def _as_a_group(fit: Fit, where: Condition | None) -> Fit:
     return type(fit)(parts)
 
 
-def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, singly: Outcomes[Fit]) -> Fits:
+def _assembled(models: ManyModels, kind: type[Fit], solved: joint.JointResults, singly: Outcomes[Fit]) -> Fits:
     """The `Fits` of the members that were solved together and singly. It is an error if none has a fit."""
     count = len(models.responses)
     if not solved.labels:
-        raise _no_groups(solved.census)
+        raise _no_groups(solved.pass_info)
     groups = {label: k for k, label in enumerate(solved.labels)} if singly.by_member else {}
     outcomes = {groups[member.label] * count + member.response: each for member, each in singly.by_member.items()}
     singles = {position: each for position, each in sorted(outcomes.items()) if isinstance(each, Fit)}
@@ -219,8 +221,8 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, sin
         labels=solved.labels,
         responses=names,
         has_responses=models.has_responses,
-        census=solved.census,
-        runs=tuple(Run(np.asarray(positions), part) for positions, part in solved.runs),
+        pass_info=solved.pass_info,
+        joint_fits=tuple(JointFit(np.asarray(positions), part) for positions, part in solved.joint_fits),
         singles={position: parts_of(fit) for position, fit in singles.items()},
         failures=failures,
     )
@@ -233,9 +235,9 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, sin
     return Fits(parts)
 
 
-def _no_groups(census: Census) -> LeastwiseError:
-    if census.ungrouped:
+def _no_groups(pass_info: PassInfo) -> LeastwiseError:
+    if pass_info.ungrouped:
         return LeastwiseError(f"There are no groups: every row lacks a value in {option('by')}. Give them one.")
-    if census.counts.excluded:
+    if pass_info.counts.excluded:
         return LeastwiseError(f"No row meets {option('where')}. Loosen the condition.")
     return LeastwiseError("The data has no rows. Give at least one.")

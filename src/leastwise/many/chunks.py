@@ -22,7 +22,7 @@ from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Name, names_in
-from leastwise.many.grouping import NO_GROUP, Census, FaultyBatch, Grouping, Label, bisected, label_of
+from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, bisected, label_of
 from leastwise.passes import guards
 from leastwise.passes.audit import Counts
 from leastwise.sources import base
@@ -48,10 +48,10 @@ K = TypeVar("K")
 class _GroupBatch(Batch):
     """Some rows of a chunk. `locate` tells a message where one of them is in the data."""
 
-    where_is: Callable[[int], str]
+    locate: Callable[[int], str]
 
     def place(self, row: int) -> str:
-        return self.where_is(row)
+        return self.locate(row)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,8 +83,8 @@ class RowChunk:
             columns = [as_labels(as_stored(column), verbatim=True) for column in columns]
         return Grouping.of(columns, self.length)
 
-    def census(self, by: Sequence[str], grouping: Grouping) -> Census:
-        return replace(Census.of(self.batches[0], self.columns, by, grouping), counts=self.counts)
+    def pass_info(self, by: Sequence[str], grouping: Grouping) -> PassInfo:
+        return replace(PassInfo.of(self.batches[0], self.columns, by, grouping), counts=self.counts)
 
     @property
     def counts(self) -> Counts:
@@ -125,7 +125,7 @@ class RowChunk:
                 numbers=self.numbers[span] if rows is None and self.numbers is not None else None,
                 excluded=counts.excluded,
                 undecided=counts.undecided,
-                where_is=partial(_place, self.batches, picked),
+                locate=partial(_place, self.batches, picked),
             )
 
     def _read(self, names: tuple[str, ...], rows: slice | Ints) -> dict[str, Column]:
@@ -219,46 +219,46 @@ def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> RowChunk:
     # Whether a batch had `cells` still tells that it came from a file.
     batches = [replace(batch, read=dict, cells=dict if batch.cells else None) for batch in held]
     held.clear()
-    columns = {name: _end_to_end(name, [read.pop(name) for read in by_batch], needs[name]) for name in needs}
+    columns = {name: _concatenated(name, [read.pop(name) for read in by_batch], needs[name]) for name in needs}
     return RowChunk(columns=columns, batches=batches, is_last=is_last)
 
 
-def _end_to_end(name: str, parts: list[Column], need: str | None) -> Column:
+def _concatenated(name: str, parts: list[Column], need: str | None) -> Column:
     if not parts:
         return Numbers(np.empty(0))
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], SparseNumbers):
-        return _sparse_end_to_end(parts)
+        return _concatenated_sparse(parts)
     numeric = [part for part in parts if isinstance(part, Numbers)]
     filled = [part for part in numeric if not part.missing().all()]
     has_dates_and_numbers = len({part.is_date for part in filled}) > 1
     if len(numeric) == len(parts) and not has_dates_and_numbers:
-        return _numbers_end_to_end(numeric, filled or numeric)
+        return _concatenated_numbers(numeric, filled or numeric)
     if filled and need != "label":
         raise LeastwiseError(
             f"Column {quoted(name)} holds one kind of value in one part of the data and another kind in another. "
             f"Correct the cells at fault, or write factor({name}) if they are all categories."
         )
-    return _labels_end_to_end([as_labels(part) for part in parts])
+    return _concatenated_labels([as_labels(part) for part in parts])
 
 
-def _numbers_end_to_end(parts: list[Numbers], telling: list[Numbers]) -> Numbers:
+def _concatenated_numbers(parts: list[Numbers], typed: list[Numbers]) -> Numbers:
     """The `parts` as one column, whose type and precision are taken from the `typed` ones only."""
     lo = None
     if any(part.lo is not None for part in parts):
         lo = np.concatenate([part.exact().lo for part in parts])
-    precision = max(part.precision for part in telling)
-    whole = replace(telling[0].with_values(np.concatenate([part.hi for part in parts]), lo), precision=precision)
+    precision = max(part.precision for part in typed)
+    whole = replace(typed[0].with_values(np.concatenate([part.hi for part in parts]), lo), precision=precision)
     if stored := [part.stored for part in parts if part.stored]:
-        whole = replace(whole, stored=_end_to_end("", stored, "label") if len(stored) == len(parts) else None)
+        whole = replace(whole, stored=_concatenated("", stored, "label") if len(stored) == len(parts) else None)
     if all(part.zone is None for part in parts):
         return whole
     return replace(whole, zone=np.concatenate(list(map(offsets_of, parts))))
 
 
-def _sparse_end_to_end(parts: list[Any]) -> SparseNumbers:
-    stored = _numbers_end_to_end([Numbers(part.hi, part.lo, part.precision) for part in parts], parts)
+def _concatenated_sparse(parts: list[Any]) -> SparseNumbers:
+    stored = _concatenated_numbers([Numbers(part.hi, part.lo, part.precision) for part in parts], parts)
     starts = np.cumsum([0, *(part.length for part in parts)])
     length = int(starts[-1])
     if isinstance(parts[0], SparseVector):
@@ -275,7 +275,7 @@ def _sparse_end_to_end(parts: list[Any]) -> SparseNumbers:
     )
 
 
-def _labels_end_to_end(parts: list[Labels]) -> Labels:
+def _concatenated_labels(parts: list[Labels]) -> Labels:
     longest = max(parts, key=lambda part: len(part.levels))
     positions = {level: k for k, level in enumerate(longest.levels)}
     codes = []
@@ -287,7 +287,7 @@ def _labels_end_to_end(parts: list[Labels]) -> Labels:
         whole = Labels(whole.codes, tuple(positions))
     if not any(part.stored for part in parts):
         return whole
-    return replace(whole, stored=_labels_end_to_end([part.stored or part for part in parts]))
+    return replace(whole, stored=_concatenated_labels([part.stored or part for part in parts]))
 
 
 class TooManyFits(LeastwiseError):
@@ -408,5 +408,5 @@ def _levels_in(chunk: RowChunk, variable: Variable, grouping: Grouping) -> Itera
         yield slice(None), scope.labels(expression)
     except LeastwiseError:
         groups = rows_by_code(grouping.codes, len(grouping.values))
-        outcomes = bisected(lambda own: own.labels(expression), scope, groups)
+        outcomes = bisected(lambda picked: picked.labels(expression), scope, groups)
         yield from ((rows, labels) for rows, labels in outcomes if isinstance(labels, Labels))

@@ -82,40 +82,40 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
     @property
     def terms(self) -> list[str]:
         """The names of the coefficients that any member has."""
-        return list(self._parts.figures.terms)
+        return list(self._parts.statistics.terms)
 
     @property
     def coef(self) -> Floats:
         """The coefficients, (fits, terms). NaN where a term is aliased, or where a group has no such level."""
-        return read_only(self._parts.figures.coef)
+        return read_only(self._parts.statistics.coef)
 
     @property
     def se(self) -> Floats:
         """The standard errors of least squares, (fits, terms)."""
         self._require_least_squares("se")
-        return read_only(self._parts.figures.se)
+        return read_only(self._parts.statistics.se)
 
     @property
     def t(self) -> Floats:
         """The t statistics, coef / se, (fits, terms)."""
         self._require_least_squares("t")
-        return self._parts.figures.t
+        return self._parts.statistics.t
 
     @property
     def p(self) -> Floats:
         """The two-sided p-values, (fits, terms). They are not adjusted for the number of fits."""
         self._require_least_squares("p")
-        return self._parts.figures.p
+        return self._parts.statistics.p
 
     @property
     def n(self) -> Ints:
         """The rows that each member fitted, or the sum of its frequency weights; 0 if it failed."""
-        return np.nan_to_num(self._parts.figures.n).astype(np.int64)
+        return np.nan_to_num(self._parts.statistics.n).astype(np.int64)
 
     @property
     def r2(self) -> Floats:
         """Each member's R-squared."""
-        return read_only(self._parts.figures.r2)
+        return read_only(self._parts.statistics.r2)
 
     @property
     def alpha(self) -> Floats:
@@ -123,12 +123,12 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         if not self._parts.has_alpha:
             method = "least squares, which" if self._parts.is_least_squares else "a method that"
             raise AttributeError(f"These fits are by {method} has no alpha.")
-        return read_only(self._parts.figures.alpha)
+        return read_only(self._parts.statistics.alpha)
 
     @property
     def mse(self) -> Floats:
         """Each member's `mse`."""
-        return read_only(self._parts.figures.mse)
+        return read_only(self._parts.statistics.mse)
 
     @property
     def failed(self) -> dict[Any, str]:
@@ -154,7 +154,7 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         """A row for each member: its key, `n`, `n_dropped` and `r2`; `sigma` or `alpha`; and any `mse`."""
         from leastwise.many import printout
 
-        return printout.table_of_figures(self._parts)
+        return printout.statistics_table(self._parts)
 
     def predict(self, new: Any, *, by: Any = None, scale: str = "model", unseen: str = "nan") -> Any:
         """Predict each row of `new` by its own group's model: an (n,) array, or (n, responses) for several.

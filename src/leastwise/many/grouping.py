@@ -124,7 +124,7 @@ class KeyColumn:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Census:
+class PassInfo:
     """What a pass finds besides its models: the `columns` that make the keys, and the source's `counts` and notes.
 
     The `ungrouped` rows have no level. The `unmatched` are those and any others whose group has no member.
@@ -133,19 +133,19 @@ class Census:
     columns: tuple[KeyColumn, ...]
     counts: Counts
     ungrouped: int = 0
-    unclaimed: int = 0
+    unmatched: int = 0
 
     @staticmethod
-    def of(batch: Batch, columns: Mapping[str, Column], by: Sequence[str], grouping: Grouping) -> Census:
+    def of(batch: Batch, columns: Mapping[str, Column], by: Sequence[str], grouping: Grouping) -> PassInfo:
         keys = tuple(KeyColumn.of(columns[name], batch) for name in by)
-        return Census(columns=keys, counts=Counts.of(batch), ungrouped=grouping.ungrouped)
+        return PassInfo(columns=keys, counts=Counts.of(batch), ungrouped=grouping.ungrouped)
 
-    def __add__(self, other: Census) -> Census:
-        return Census(
+    def __add__(self, other: PassInfo) -> PassInfo:
+        return PassInfo(
             columns=self.columns if self.counts.read > self.ungrouped else other.columns,
             counts=self.counts + other.counts,
             ungrouped=self.ungrouped + other.ungrouped,
-            unclaimed=self.unclaimed + other.unclaimed,
+            unmatched=self.unmatched + other.unmatched,
         )
 
     def in_order(self, labels: Iterable[Label]) -> list[Label]:

@@ -36,9 +36,9 @@ from leastwise.estimation.rounded_decimals import TINY_BESIDE_SD, may_be_rounded
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.chunks import MAX_FITS, check_fits
-from leastwise.many.figures import Figures, least_squares_figures, variation_by_group
-from leastwise.many.grouping import NO_GROUP, Census, FaultyBatch, Grouping, Label, label_of
-from leastwise.many.responses.solver import Planes
+from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, label_of
+from leastwise.many.responses.solver import BatchedEstimates
+from leastwise.many.statistics import MemberStatistics, least_squares_statistics, total_squares_by_group
 from leastwise.passes.audit import CHECKSUM_MODULUS, Audit, Counts, audit, missing_cells
 from leastwise.passes.folds import scrambled
 from leastwise.passes.grams import ALL_ROWS, Grams
@@ -116,7 +116,7 @@ class GroupTotals:
     labels: list[Label]
     grams: GroupGrams
     counts: GroupCounts
-    census: Census
+    pass_info: PassInfo
 
     def __add__(self, other: GroupTotals) -> GroupTotals:
         if not other.grams.n.any():
@@ -130,7 +130,11 @@ class GroupTotals:
         counts = self.counts.with_room_for(len(positions))
         counts.table[slots] += other.counts.table
         return GroupTotals(
-            layout=layout, labels=list(positions), grams=grams, counts=counts, census=self.census + other.census
+            layout=layout,
+            labels=list(positions),
+            grams=grams,
+            counts=counts,
+            pass_info=self.pass_info + other.pass_info,
         )
 
 
@@ -142,7 +146,7 @@ class _SortedBatch:
     audited: Audit
     grouping: Grouping
     rows: SortedRows
-    census: Census
+    pass_info: PassInfo
 
 
 @dataclass(frozen=True)
@@ -184,7 +188,7 @@ class SumByGroup:
             audited=audited,
             grouping=grouping,
             rows=SortedRows(values=values, low_parts=low_parts, weights=weights, order=order, starts=starts),
-            census=Census.of(batch, columns, self.by, grouping),
+            pass_info=PassInfo.of(batch, columns, self.by, grouping),
         )
 
 
@@ -204,7 +208,7 @@ class _RunningSums:
         self._has_rows = False
         self._grams = GroupGrams.of_no_rows(0, layout.width + 2)
         self._counts = GroupCounts.of_no_rows(layout.spec, 0)
-        self._census: Census | None = None
+        self._pass_info: PassInfo | None = None
         self._by_label: dict[Label, int] = {}
         self._by_value: dict[tuple[int | str, ...], int] = {}
 
@@ -213,21 +217,21 @@ class _RunningSums:
         if batch.audited.counts.used:
             self._layout = self._layout.merged(batch.layout) if self._has_rows else batch.layout
             self._has_rows = True
-        self._census = added((self._census, batch.census))
+        self._pass_info = added((self._pass_info, batch.pass_info))
         slots = self._slots(batch.grouping.values)
         self._counts.add_batch(self._layout.spec, batch.audited, batch.grouping, slots)
-        for _ in ordered_map(partial(self._grams.add_rows, batch.rows, slots), _shares(batch.rows.starts)):
+        for _ in ordered_map(partial(self._grams.add_rows, batch.rows, slots), _ranges_by_thread(batch.rows.starts)):
             pass
 
     def sums(self) -> GroupTotals:
-        assert self._census
+        assert self._pass_info
         used = slice(len(self._by_label))
         return GroupTotals(
             layout=self._layout,
             labels=list(self._by_label),
             grams=self._grams.take(used),
             counts=self._counts.take(used),
-            census=self._census,
+            pass_info=self._pass_info,
         )
 
     def _slots(self, values: Sequence[tuple[int | str, ...]]) -> Ints:
@@ -248,7 +252,7 @@ class _RunningSums:
         return np.array(slots, dtype=np.int64)
 
 
-def _shares(starts: Ints) -> list[range]:
+def _ranges_by_thread(starts: Ints) -> list[range]:
     """A range of groups for each thread, all with about the same number of rows."""
     count = max(min(thread_count(), int(starts[-1]) // _ROWS_A_THREAD), 1)
     ends = [*starts.searchsorted(starts[-1] * np.arange(1, count) // count).tolist(), len(starts) - 1]
@@ -262,7 +266,7 @@ def moments_by_group(grams: GroupGrams) -> Moments:
     return Moments(weight=weight, mean=moments.mean, sd=moments.sd, low=grams.low, high=grams.high)  # type: ignore[arg-type]
 
 
-def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) -> Planes:
+def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) -> BatchedEstimates:
     """Solve each group's normal equations from the LDL' factor of its Gram, in O(groups m^3).
 
     A group without rows, or that needs scaling or a look at its decimals, has an infinite error.
@@ -278,7 +282,7 @@ def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) 
         error = np.where(
             grams.is_ordinary & ~_may_be_aliased(grams, moments, factors), _worst_errors(factors, coef, grams.n), np.inf
         )
-        return Planes(
+        return BatchedEstimates(
             slopes=slopes,
             coef=np.where(is_kept, coef, np.nan),
             deviations=np.sqrt(factors.variances),
@@ -317,27 +321,27 @@ class SolvedGroups:
     layout: Layout
     grams: GroupGrams
     counts: GroupCounts
-    planes: Planes
+    estimates: BatchedEstimates
 
     @staticmethod
     def of(layout: Layout, grams: GroupGrams, counts: GroupCounts) -> SolvedGroups:
         estimates = least_squares_by_group(grams, moments_by_group(grams), layout)
-        return SolvedGroups(layout=layout, grams=grams, counts=counts, planes=estimates)
+        return SolvedGroups(layout=layout, grams=grams, counts=counts, estimates=estimates)
 
     def take(self, groups: Ints) -> SolvedGroups:
         return SolvedGroups(
             layout=self.layout,
             grams=self.grams.take(groups),
             counts=self.counts.take(groups),
-            planes=self.planes.take(groups),
+            estimates=self.estimates.take(groups),
         )
 
-    def figures(self) -> Figures:
+    def statistics(self) -> MemberStatistics:
         are_frequencies = self.layout.spec.roles.weights_are_frequencies
-        return least_squares_figures(
+        return least_squares_statistics(
             self.layout,
-            self.planes,
-            variation_by_group(moments_by_group(self.grams), self.layout),
+            self.estimates,
+            total_squares_by_group(moments_by_group(self.grams), self.layout),
             n=np.round(self.grams.hi[:, ONES, ONES]) if are_frequencies else self.grams.n.astype(np.float64),
             dropped=self.counts.table[:, DROPPED].astype(np.float64),
             residual_scale=1.0,
@@ -359,14 +363,14 @@ class SolvedGroups:
 
     @property
     def is_aliased(self) -> Bools:
-        return np.asarray(np.isnan(self.planes.coef[:, SLOPES]).any(axis=1))
+        return np.asarray(np.isnan(self.estimates.coef[:, SLOPES]).any(axis=1))
 
     def fitted(self, block: Block, groups: Ints) -> tuple[Floats, Bools]:
         """Each row's fitted value by its group's model, and which cells are far out, as `Estimate.far_outside`."""
         values, low_parts = padded_rows(block)
         origin = self.grams.origin if self.layout.spec.has_intercept else np.zeros(self.grams.origin.shape)
         exact = DD.of(values) if low_parts is None else DD(values, low_parts)
-        fitted = fitted_by_group(exact, groups, origin, self.planes.slopes)
+        fitted = fitted_by_group(exact, groups, origin, self.estimates.slopes)
         low, high = extrapolation_limits(self.grams.low[:, X_COLUMNS], self.grams.high[:, X_COLUMNS])
         x = values[:, ONES + 1 : block.m]
         return fitted, (x < low[groups]) | (x > high[groups])

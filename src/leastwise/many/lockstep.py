@@ -19,14 +19,14 @@ from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError
 from leastwise.many.chunks import GroupSizes, GroupSource, HeldRows, RowChunk, SizeCheck, chunks_of, chunks_of_source
-from leastwise.many.grouping import Census, Grouping, Label
+from leastwise.many.grouping import Grouping, Label, PassInfo
 from leastwise.passes.audit import Counts
 from leastwise.sources.base import Job, Source, SourceView, Stateless, resumed
 from leastwise.sources.columns import Batch, Needs
 
 T = TypeVar("T")
 Signature = tuple[str, Needs]  # of a request: the type of its job, and the columns that it reads
-_NO_CENSUS = Census(columns=(), counts=Counts(read=0))
+_NO_PASS_INFO = PassInfo(columns=(), counts=Counts(read=0))
 
 
 class Member(NamedTuple):
@@ -37,7 +37,7 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roster:
+class MemberSet:
     """The members to work on: each of some `responses`, in each group that the columns `by` make.
 
     Without a list of the `members`, every group in the data is included. `check` may then refuse their number, as soon
@@ -60,11 +60,11 @@ class Roster:
     def count(self, groups: int) -> int:
         return groups * self.responses if self.members is None else len(self.members)
 
-    def census(self, chunk: RowChunk, grouping: Grouping, by_label: dict[Label, Ints | None]) -> Census:
+    def pass_info(self, chunk: RowChunk, grouping: Grouping, by_label: dict[Label, Ints | None]) -> PassInfo:
         sizes = [
             chunk.length if rows is None else len(rows) for label, rows in by_label.items() if self.of_group(label)
         ]
-        return replace(chunk.census(self.by, grouping), unclaimed=chunk.length - sum(sizes))
+        return replace(chunk.pass_info(self.by, grouping), unmatched=chunk.length - sum(sizes))
 
 
 @dataclass(frozen=True)
@@ -72,38 +72,38 @@ class Outcomes(Generic[T]):
     """What the work gave for each member that has rows, or else the error that stopped it."""
 
     by_member: dict[Member, T | LeastwiseError]
-    census: Census
+    pass_info: PassInfo
 
 
 Work = Callable[[Member, Source], T]
 
 
-def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T]) -> Outcomes[T]:
+def for_each_member(source: Source, needs: Needs, member_set: MemberSet, work: Work[T]) -> Outcomes[T]:
     """Call `work` on each member's rows. `needs` covers all their columns, and those that make the groups."""
     if source.remote:
-        return _Lockstep(source, needs, roster, work).outcomes(None)
+        return _Lockstep(source, needs, member_set, work).outcomes(None)
     chunks = chunks_of_source(source, needs)
     first = next(chunks, None)
     if first is None:
-        return Outcomes({}, _NO_CENSUS)
+        return Outcomes({}, _NO_PASS_INFO)
     if not first.is_last:
         chunks = chain(iter([first]), chunks)
         del first  # so that it is freed once the pass has left it
-        return _Lockstep(source, needs, roster, work).outcomes(chunks)
-    grouping = roster.grouping(first)
-    if roster.check:
-        GroupSizes(roster.check).add(roster.count(len(grouping.values)), first, grouping)
+        return _Lockstep(source, needs, member_set, work).outcomes(chunks)
+    grouping = member_set.grouping(first)
+    if member_set.check:
+        GroupSizes(member_set.check).add(member_set.count(len(grouping.values)), first, grouping)
     by_member: dict[Member, T | LeastwiseError] = {}
     by_label = first.rows_by_label(grouping)
     faults = first.faults(grouping)
     for label, rows in by_label.items():
         of_group = GroupSource(first, rows, source)
-        for member in roster.of_group(label):
-            by_member[member] = faults[label] if label in faults else attempted(work, member, of_group)
-    return Outcomes(by_member, roster.census(first, grouping, by_label))
+        for member in member_set.of_group(label):
+            by_member[member] = faults[label] if label in faults else result_or_error(work, member, of_group)
+    return Outcomes(by_member, member_set.pass_info(first, grouping, by_label))
 
 
-def attempted(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError:
+def result_or_error(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError:
     """The function's result, or a copy of its LeastwiseError, whose traceback would keep the rows in memory."""
     try:
         return function(*arguments)
@@ -177,20 +177,20 @@ class _PassResults:
     """What one pass gives: each member's result, or its error."""
 
     by_member: dict[Member, Any]
-    census: Census
+    pass_info: PassInfo
 
     def __add__(self, other: _PassResults) -> _PassResults:
         by_member = dict(self.by_member)
         for member, answer in other.by_member.items():
             by_member[member] = _sum_of(by_member.get(member), answer)
-        return _PassResults(by_member, self.census + other.census)
+        return _PassResults(by_member, self.pass_info + other.pass_info)
 
 
 def _sum_of(earlier: Any, later: Any) -> Any:
     for answer in (earlier, later):
         if isinstance(answer, LeastwiseError):
             return answer
-    return attempted(added, (earlier, later))
+    return result_or_error(added, (earlier, later))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,7 +198,7 @@ class _SharedPass:
     """A job that runs each member's job on that member's rows. A new group gets each response's `first` request."""
 
     needs: Needs
-    roster: Roster
+    member_set: MemberSet
     requests: dict[Member, _PassRequest] = field(default_factory=dict)
     first: dict[int, _PassRequest] = field(default_factory=dict)
 
@@ -217,19 +217,19 @@ class _SharedPass:
         by_member: dict[Member, Any] = {}
         rows_before: dict[Label, int] = {}
         pass_info = None
-        sizes = GroupSizes(self.roster.check) if self.roster.check else None
+        sizes = GroupSizes(self.member_set.check) if self.member_set.check else None
         for chunk in chunks:
-            grouping = self.roster.grouping(chunk)
+            grouping = self.member_set.grouping(chunk)
             by_label = chunk.rows_by_label(grouping)
             faults = chunk.faults(grouping)
-            pass_info = added((pass_info, self.roster.census(chunk, grouping, by_label)))
+            pass_info = added((pass_info, self.member_set.pass_info(chunk, grouping, by_label)))
             if sizes:
-                sizes.add(self.roster.count(len(rows_before.keys() | by_label.keys())), chunk, grouping)
+                sizes.add(self.member_set.count(len(rows_before.keys() | by_label.keys())), chunk, grouping)
             for label, rows in by_label.items():
                 start = rows_before.get(label, 0)
                 rows_before[label] = start + (chunk.length if rows is None else len(rows))
                 group = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
-                for member in self.roster.of_group(label):
+                for member in self.member_set.of_group(label):
                     if request := self._request_of(member):
                         earlier = _sum_of(by_member.get(member), faults.get(label))
                         by_member[member] = group.added_to(earlier, request)
@@ -257,16 +257,16 @@ class _GroupRows:
         if request.job is None:
             return _sum_of(earlier, self._held)
         batches = self.chunk.batches_of(self.rows, request.needs, start=self.start, is_all=False)
-        return _sum_of(earlier, attempted(resumed(request.job, earlier), batches, self.partition))
+        return _sum_of(earlier, result_or_error(resumed(request.job, earlier), batches, self.partition))
 
 
 class _Lockstep(Generic[T]):
     """The loop that replays each member's work and makes one pass for all their requests, until all are done."""
 
-    def __init__(self, source: Source, needs: Needs, roster: Roster, work: Work[T]) -> None:
+    def __init__(self, source: Source, needs: Needs, member_set: MemberSet, work: Work[T]) -> None:
         self._source = source
         self._needs = needs
-        self._roster = roster
+        self._member_set = member_set
         self._work = work
 
     def outcomes(self, chunks: Iterator[RowChunk] | None) -> Outcomes[T]:
@@ -274,9 +274,9 @@ class _Lockstep(Generic[T]):
         job = self._first_pass()
         first = job.over(chunks, 0) if chunks else self._source.reduce(self._needs, Stateless(job))
         if first is None:
-            return Outcomes({}, _NO_CENSUS)
+            return Outcomes({}, _NO_PASS_INFO)
         history = {member: [job.answer(member, first)] for member in first.by_member}
-        pass_info = first.census
+        pass_info = first.pass_info
         del first  # each member's answers are freed when it is done
         by_member = {}
         while history:
@@ -289,7 +289,9 @@ class _Lockstep(Generic[T]):
                     by_member[member] = outcome
                     del history[member]
             if requests:
-                job = _SharedPass(needs=self._needs, roster=replace(self._roster, check=None), requests=requests)
+                job = _SharedPass(
+                    needs=self._needs, member_set=replace(self._member_set, check=None), requests=requests
+                )
                 answers = self._source.reduce(self._needs, Stateless(job))
                 for member, earlier in history.items():
                     earlier.append(job.answer(member, answers))
@@ -297,12 +299,12 @@ class _Lockstep(Generic[T]):
 
     def _first_pass(self) -> _SharedPass:
         """The job of the first pass. No group has seen a row yet, so all make the same request."""
-        member_set = self._roster
+        member_set = self._member_set
         if member_set.members is not None:
             requests = {member: self._first_request(member) for member in member_set.members}
-            return _SharedPass(needs=self._needs, roster=member_set, requests=requests)
+            return _SharedPass(needs=self._needs, member_set=member_set, requests=requests)
         first = {response: self._first_request(Member((), response)) for response in range(member_set.responses)}
-        return _SharedPass(needs=self._needs, roster=member_set, first=first)
+        return _SharedPass(needs=self._needs, member_set=member_set, first=first)
 
     def _first_request(self, member: Member) -> _PassRequest:
         """A member's first request. An error this early is in the call and not in any rows, so it is raised."""
@@ -314,7 +316,7 @@ class _Lockstep(Generic[T]):
 
     def _replayed(self, member: Member, answers: list[_Answer]) -> T | LeastwiseError | _PassRequest:
         try:
-            return attempted(lambda: self._work(member, self._source_after(answers)))
+            return result_or_error(lambda: self._work(member, self._source_after(answers)))
         except _Waiting as waiting:
             return waiting.request
 

@@ -16,17 +16,17 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Role
 from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.result import OLSFit
-from leastwise.many.figures import Figures
-from leastwise.many.grouping import Census, Label
+from leastwise.many.grouping import Label, PassInfo
 from leastwise.many.groups import SolvedGroups
 from leastwise.many.responses.members import SolvedResponses
+from leastwise.many.statistics import MemberStatistics
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.sources.levels import text_level
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class JointFit:
     """Members that were `solved` together, and their `positions` among all, in ascending order."""
 
     positions: Ints
@@ -49,8 +49,8 @@ class FitsParts:
     labels: list[Label]
     responses: tuple[str, ...]
     has_responses: bool
-    census: Census
-    runs: tuple[Run, ...]
+    pass_info: PassInfo
+    joint_fits: tuple[JointFit, ...]
     singles: dict[int, FitParts]
     failures: dict[int, str]
 
@@ -65,7 +65,7 @@ class FitsParts:
     @cached_property
     def key_columns(self) -> list[list[Any]]:
         """For each column `by`, every group's value in it."""
-        return [column.keys([label[k] for label in self.labels]) for k, column in enumerate(self.census.columns)]
+        return [column.keys([label[k] for label in self.labels]) for k, column in enumerate(self.pass_info.columns)]
 
     @cached_property
     def keys(self) -> list[Any]:
@@ -103,9 +103,9 @@ class FitsParts:
         columns = ["group" if role.is_given else role.column for role in self.by]
         return printable(", ".join(f"{column} {level}" for column, level in zip(columns, label, strict=True)))
 
-    def run_at(self, position: int) -> tuple[SolvedGroups | SolvedResponses, int] | None:
+    def joint_fit_at(self, position: int) -> tuple[SolvedGroups | SolvedResponses, int] | None:
         """The solved arrays that hold a member, and its position in them. None unless it is in a joint fit."""
-        for joint in self.runs:
+        for joint in self.joint_fits:
             within = int(joint.positions.searchsorted(position))
             if within < len(joint.positions) and joint.positions[within] == position:
                 return joint.solved, within
@@ -113,7 +113,7 @@ class FitsParts:
 
     def fit_at(self, position: int) -> Fit | None:
         """A member's fit, or None if it failed. It is made anew each time, so that a joint fit stays small."""
-        if found := self.run_at(position):
+        if found := self.joint_fit_at(position):
             solved, within = found
             return self.kind(solved.parts(within))
         return self.kind(self.singles[position]) if position in self.singles else None
@@ -125,7 +125,7 @@ class FitsParts:
 
     def layouts(self) -> Iterator[Layout]:
         """Yield layouts that between them read all that any member needs of new rows."""
-        for joint in self.runs:
+        for joint in self.joint_fits:
             if isinstance(joint.solved, SolvedGroups):
                 yield joint.solved.layout
             else:
@@ -139,12 +139,12 @@ class FitsParts:
         yield from (single.for_new_rows.layout for single in self.singles.values())
 
     @cached_property
-    def figures(self) -> Figures:
-        placed = [(joint.positions, joint.solved.figures()) for joint in self.runs]
-        placed += [(np.array([position]), _figures_of(self.kind(parts))) for position, parts in self.singles.items()]
+    def statistics(self) -> MemberStatistics:
+        placed = [(joint.positions, joint.solved.statistics()) for joint in self.joint_fits]
+        placed += [(np.array([position]), _statistics_of(self.kind(parts))) for position, parts in self.singles.items()]
         if len(placed) == 1 and not self.failures:
             return placed[0][1]
-        return Figures.joined(placed, self.count)
+        return MemberStatistics.joined(placed, self.count)
 
     @property
     def is_least_squares(self) -> bool:
@@ -155,11 +155,11 @@ class FitsParts:
         return hasattr(self.kind, "alpha")
 
 
-def _figures_of(fit: Any) -> Figures:
+def _statistics_of(fit: Any) -> MemberStatistics:
     common = {"n": fit.n, "dropped": fit.n_dropped, "r2": fit.r2, "mse": getattr(fit, "mse", np.nan)}
     if isinstance(fit, OLSFit):
-        return Figures.of(fit.terms, fit.coef[None], parts_of(fit).errors, sigma=fit.sigma, **common)
-    return Figures.of(fit.terms, fit.coef[None], alpha=getattr(fit, "alpha", np.nan), **common)
+        return MemberStatistics.of(fit.terms, fit.coef[None], parts_of(fit).errors, sigma=fit.sigma, **common)
+    return MemberStatistics.of(fit.terms, fit.coef[None], alpha=getattr(fit, "alpha", np.nan), **common)
 
 
 @dataclass(frozen=True, repr=False)

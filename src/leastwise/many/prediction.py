@@ -18,7 +18,7 @@ from leastwise.many.binding import matched_columns
 from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
 from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of
 from leastwise.many.groups import SolvedGroups
-from leastwise.many.lockstep import Member, Roster, for_each_member
+from leastwise.many.lockstep import Member, MemberSet, for_each_member
 from leastwise.many.members import FitsParts
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.model import prediction, predictor
@@ -37,7 +37,7 @@ from leastwise.sources.opening import wrap_if_remote
 _MOST_WARNINGS = 3  # that are spelt out, of those that single groups give
 
 
-def by_response(solved: SolvedResponses, source: Source) -> Floats:
+def predict_responses(solved: SolvedResponses, source: Source) -> Floats:
     """The (n, responses) predictions. The responses share X, so the first tells which rows have no answer."""
     first = solved.parts(0)
     rows = new_rows(solved.for_new_rows(first.layout), source, with_response=False)
@@ -52,7 +52,7 @@ def by_response(solved: SolvedResponses, source: Source) -> Floats:
     return values
 
 
-def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
+def predict_groups(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
     """The (n,) predictions of rows in these `groups`, none of which has an aliased column."""
     rows = new_rows(solved.layout, source, with_response=False)
     values = np.full(len(groups), np.nan)
@@ -69,16 +69,16 @@ def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
 
 
 @dataclass
-class Complaints:
+class PendingWarning:
     """The parts of one warning: the source's `notes`, the rows `without_fit` by cause, and any `from_members`."""
 
     notes: list[str] = field(default_factory=list)
     without_fit: Counter[str] = field(default_factory=Counter)
-    own: dict[str, None] = field(default_factory=dict)
+    from_members: dict[str, None] = field(default_factory=dict)
 
-    def add_own(self, parts: FitsParts, label: Label, messages: list[str]) -> None:
+    def add_from_member(self, parts: FitsParts, label: Label, messages: list[str]) -> None:
         for message in messages:
-            self.own[f"In {parts.name_of_group(label)}: {message}" if label else message] = None
+            self.from_members[f"In {parts.name_of_group(label)}: {message}" if label else message] = None
 
     def warn(self, outcome: str) -> None:
         """Issue the warning, if there is anything to say. `outcome` is what became of the rows without a fit."""
@@ -88,9 +88,9 @@ class Complaints:
             subject = "1 row is" if count == 1 else f"{count:,} rows are"
             causes = listing(cause for cause, _ in self.without_fit.most_common())
             sentences.append(f"{subject} {outcome}, since there is no fit for: {causes}.")
-        sentences += list(self.own)[:_MOST_WARNINGS]
-        if len(self.own) > _MOST_WARNINGS:
-            sentences.append(f"There are {counted(len(self.own) - _MOST_WARNINGS, 'more such warning')}.")
+        sentences += list(self.from_members)[:_MOST_WARNINGS]
+        if len(self.from_members) > _MOST_WARNINGS:
+            sentences.append(f"There are {counted(len(self.from_members) - _MOST_WARNINGS, 'more such warning')}.")
         if sentences:
             warn_the_caller(" ".join(sentences))
 
@@ -186,26 +186,26 @@ class ChunkPredictor:
         return [f"{name}_{response}" for response in self.parts.responses for name in names]
 
     def of_batches(self, batches: Iterator[Batch]) -> Floats:
-        warning = Complaints()
+        warning = PendingWarning()
         by_chunk = [self(chunk, warning) for chunk in chunks_of(batches, self.needs)]
         warning.warn("NaN")
         return by_chunk[0] if len(by_chunk) == 1 else np.concatenate([np.empty((0, len(self.outputs))), *by_chunk])
 
-    def __call__(self, chunk: RowChunk, complaints: Complaints) -> Floats:
+    def __call__(self, chunk: RowChunk, warning: PendingWarning) -> Floats:
         """The chunk's (rows, outputs) predictions. Any warnings are added to `warning`."""
         parts = self.parts
         grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
-        complaints.notes += chunk.counts.notes if parts.by else ()
+        warning.notes += chunk.counts.notes if parts.by else ()
         numbers = (parts.group_number(label_of(value)) for value in grouping.values)
         groups = np.array([NO_GROUP if number is None else number for number in numbers], np.int64)
-        _count_rows_without_fit(parts, grouping, groups, complaints)
+        _count_rows_without_fit(parts, grouping, groups, warning)
         values = np.full((chunk.length, len(parts.responses), len(self.request.outputs)), np.nan)
         is_done = np.zeros(parts.count, dtype=np.bool_)
         is_done[list(parts.failures)] = True
         if self.request.interval is None and self.request.options == DEFAULT_OPTIONS:
             with collect_warnings() as messages:
-                is_done[self._by_runs(chunk, np.append(groups, NO_GROUP)[grouping.codes], values[:, :, 0])] = True
-            complaints.own |= dict.fromkeys(messages)
+                is_done[self._by_joint_fits(chunk, np.append(groups, NO_GROUP)[grouping.codes], values[:, :, 0])] = True
+            warning.from_members |= dict.fromkeys(messages)
         is_left = ~is_done.reshape(len(parts.labels), -1)
         if is_left[groups[groups != NO_GROUP]].any():
             for group, (label, rows) in zip(groups.tolist(), chunk.rows_by_label(grouping).items(), strict=True):
@@ -213,16 +213,16 @@ class ChunkPredictor:
                     with collect_warnings() as messages:
                         predicted = self._by_one(group * len(parts.responses) + response, GroupSource(chunk, rows))
                     values[slice(None) if rows is None else rows, response] = predicted
-                    complaints.add_own(parts, label, messages)
+                    warning.add_from_member(parts, label, messages)
         return values.reshape(chunk.length, len(self.outputs))
 
-    def _by_runs(self, chunk: RowChunk, groups: Ints, values: Floats) -> Ints:
+    def _by_joint_fits(self, chunk: RowChunk, groups: Ints, values: Floats) -> Ints:
         """Fill the (rows, responses) `values` that joint fits give at once, and return their members' positions."""
         done = [np.zeros(0, np.int64)]
-        for joint in self.parts.runs:
+        for joint in self.parts.joint_fits:
             if isinstance(joint.solved, SolvedResponses):
                 with collect_warnings() as messages:
-                    predicted = by_response(joint.solved, as_x(GroupSource(chunk, None), self.parts))
+                    predicted = predict_responses(joint.solved, as_x(GroupSource(chunk, None), self.parts))
                 if joint.solved.net and np.isnan(predicted).any():  # some lassos may have dropped the column at fault
                     continue
                 values[:, joint.positions] = predicted
@@ -236,7 +236,7 @@ class ChunkPredictor:
                 rows = np.flatnonzero(within[groups] != NO_GROUP)
                 if len(rows):
                     source = as_x(GroupSource(chunk, None if len(rows) == chunk.length else rows), self.parts)
-                    values[rows, 0] = by_own_group(joint.solved, source, within[groups[rows]])
+                    values[rows, 0] = predict_groups(joint.solved, source, within[groups[rows]])
                 done.append(joint.positions[plain])
         return np.concatenate(done)
 
@@ -247,10 +247,10 @@ class ChunkPredictor:
         return np.asarray(job.values())
 
 
-def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, complaints: Complaints) -> None:
+def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, warning: PendingWarning) -> None:
     """Count the rows that have no fit, by cause. `groups` has the fits' number for each group of the `grouping`."""
     if grouping.ungrouped:
-        complaints.without_fit[f"a missing {' or '.join(map(quoted, parts.by_columns))}"] += grouping.ungrouped
+        warning.without_fit[f"a missing {' or '.join(map(quoted, parts.by_columns))}"] += grouping.ungrouped
     failed = {position // len(parts.responses): position for position in parts.failures}
     lacking = np.flatnonzero((groups == NO_GROUP) | np.isin(groups, list(failed)))
     if len(lacking):
@@ -260,7 +260,7 @@ def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, 
             name = (
                 parts.name_of(failed[group]) if group in failed else parts.name_of_group(label_of(grouping.values[k]))
             )
-            complaints.without_fit[name] += int(sizes[k])
+            warning.without_fit[name] += int(sizes[k])
 
 
 def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) -> list[Score | None]:
@@ -268,20 +268,20 @@ def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) ->
     rows = rows_for_members(parts, data, _given_responses(parts, y), weights=request.weights, by=by, with_response=True)
     count = len(parts.responses)
     positions = {Member(parts.labels[k // count], k % count): k for k in range(parts.count) if k not in parts.failures}
-    warning = Complaints()
+    warning = PendingWarning()
 
     def scored(member: Member, source: Source) -> Score:
         fit = parts.fit_at(positions[member])
         assert fit
         with collect_warnings() as messages:
             result = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
-        warning.add_own(parts, member.label, messages)
+        warning.add_from_member(parts, member.label, messages)
         return result
 
     outcomes = for_each_member(
         rows.source,
         rows.needs,
-        Roster(by=parts.by_columns, responses=count, members=positions, is_verbatim=parts.is_verbatim),
+        MemberSet(by=parts.by_columns, responses=count, members=positions, is_verbatim=parts.is_verbatim),
         scored,
     )
     by_member: list[Score | None] = [None] * parts.count
@@ -293,10 +293,10 @@ def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) ->
             by_member[positions[member]] = outcome
     if not any(by_member):
         raise LeastwiseError(f"For {errors[0]}" if errors else "There are no rows to score: none is in a fitted group.")
-    warning.notes += outcomes.census.counts.notes if parts.by else ()
-    warning.own |= dict.fromkeys(f"There is no score for {error}" for error in errors)
-    if outcomes.census.unclaimed:
-        warning.without_fit["their group"] = outcomes.census.unclaimed
+    warning.notes += outcomes.pass_info.counts.notes if parts.by else ()
+    warning.from_members |= dict.fromkeys(f"There is no score for {error}" for error in errors)
+    if outcomes.pass_info.unmatched:
+        warning.without_fit["their group"] = outcomes.pass_info.unmatched
     warning.warn("left out of the scores")
     return by_member
 
@@ -322,7 +322,7 @@ def write(parts: FitsParts, request: Request, files: Files, stream: BinaryIO) ->
     """Write the rows of the `files` to a stream as CSV, each with its predictions."""
     prediction = Prediction.of(parts, replace(files, every_column=True), request, by=None)
     rows = prediction.rows
-    warning = Complaints()
+    warning = PendingWarning()
 
     def by_batch() -> Iterator[Lines]:
         for batch in rows.source.batches(rows.needs):

@@ -28,7 +28,7 @@ from leastwise.render.table import Table
 
 _MOST_REASONS = 4
 _MOST_NAMED = 3  # members, in one sentence
-_MOST_OWN_NOTES = 12
+_MOST_MEMBER_NOTES = 12
 
 _MOST_ROWS = 60
 _MOST_TERMS = 12  # of each member, once there is no room for them all
@@ -39,10 +39,10 @@ def about_fits(parts: FitsParts, shown: Sequence[int] = ()) -> tuple[str, ...]:
     """The notes on the fits, with those of each member that is `shown`. Totals stand for any that are not."""
     totals = () if len(shown) == parts.count else _totals(parts)
     of_rows = _about_the_rows(parts) if parts.by or not shown else ()  # which a response's own notes repeat
-    return (*of_rows, *about_failures(parts), *_about_baselines(parts), *totals, *_own(parts, shown))
+    return (*of_rows, *about_failures(parts), *_about_baselines(parts), *totals, *_member_notes(parts, shown))
 
 
-def named(parts: FitsParts, positions: Iterable[int]) -> str:
+def names_of(parts: FitsParts, positions: Iterable[int]) -> str:
     """The names of the first few of these members, separated by semicolons if they hold commas."""
     every = list(positions)
     has_commas = len(parts.by) > 1 or (bool(parts.by) and parts.has_responses)
@@ -52,7 +52,7 @@ def named(parts: FitsParts, positions: Iterable[int]) -> str:
 
 
 def _about_the_rows(parts: FitsParts) -> Iterator[str]:
-    pass_info = parts.census
+    pass_info = parts.pass_info
     counts = pass_info.counts
     yield from counts.notes
     if parts.where is not None:
@@ -70,7 +70,7 @@ def about_failures(parts: FitsParts) -> Iterator[str]:
         by_reason[parts.failures[position]].append(position)
     causes = list(by_reason.items())
     for reason, positions in causes[:_MOST_REASONS]:
-        yield f"There is no fit for {named(parts, positions)}. {reason}"
+        yield f"There is no fit for {names_of(parts, positions)}. {reason}"
     others = sum(len(positions) for _, positions in causes[_MOST_REASONS:])
     if others:
         whole = in_syntax(python="fits.failed", command="--json")
@@ -91,19 +91,19 @@ def _about_baselines(parts: FitsParts) -> Iterator[str]:
             exceptions = sorted(position for baseline in others for position in by_baseline[baseline])
             yield (
                 f"The baseline of {name} is {quoted(usual)}, but {listing(map(quoted, others), _MOST_NAMED)} for "
-                f"{named(parts, exceptions)}. Coefficients that rest on different baselines cannot be compared."
+                f"{names_of(parts, exceptions)}. Coefficients that rest on different baselines cannot be compared."
             )
 
 
 def _totals(parts: FitsParts) -> Iterator[str]:
-    stats = parts.figures
+    stats = parts.statistics
     with_gaps = np.flatnonzero(stats.dropped > 0)
     if len(with_gaps):
-        yield f"Rows with missing values were dropped for {named(parts, with_gaps.tolist())}."
+        yield f"Rows with missing values were dropped for {names_of(parts, with_gaps.tolist())}."
     aliased = np.flatnonzero((np.isnan(stats.coef) & stats.has_term).any(axis=1))
     if len(aliased):
-        yield f"Some terms are aliased and have no estimate for {named(parts, aliased.tolist())}."
-    yield from about_missing_errors(parts)
+        yield f"Some terms are aliased and have no estimate for {names_of(parts, aliased.tolist())}."
+    yield from about_missing_se(parts)
 
 
 def first_single(parts: FitsParts) -> OLSParts | None:
@@ -111,34 +111,34 @@ def first_single(parts: FitsParts) -> OLSParts | None:
     return next((single for single in parts.singles.values() if isinstance(single, OLSParts)), None)
 
 
-def about_missing_errors(parts: FitsParts) -> Iterator[str]:
-    lacking = parts.figures.reasons
+def about_missing_se(parts: FitsParts) -> Iterator[str]:
+    lacking = parts.statistics.reasons
     for reason in tables.reasons_with_cause(lacking):
-        members = named(parts, np.flatnonzero((lacking == reason).any(axis=1)).tolist())
+        members = names_of(parts, np.flatnonzero((lacking == reason).any(axis=1)).tolist())
         yield f"Some terms have no standard error for {members}: {tables.cause(first_single(parts), reason)}."
 
 
-def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
+def _member_notes(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
     """Yield the notes of the members that are `shown`. One that they all have is given once, without their names."""
     fits = {position: fit for position in shown if (fit := parts.fit_at(position))}
     by_note = defaultdict(list)
     for position, fit in fits.items():
         member = parts_of(fit)
         said_of_all = set(about_condition(member.layout, member.counts)) if parts.by else set()
-        for note in (*fit.notes, *_about_neighbours(fit)):
+        for note in (*fit.notes, *_about_autocorrelation(fit)):
             if note not in said_of_all:
                 by_note[note].append(position)
     is_everyone = len(shown) == parts.count
-    for note, positions in list(by_note.items())[:_MOST_OWN_NOTES]:
+    for note, positions in list(by_note.items())[:_MOST_MEMBER_NOTES]:
         if len(positions) == len(fits) > 1:
             yield f"In each fit{'' if is_everyone else ' shown'}: {note}"
         else:
-            yield f"For {named(parts, positions)}: {note}"
-    if len(by_note) > _MOST_OWN_NOTES:
-        yield f"The fits have {counted(len(by_note) - _MOST_OWN_NOTES, 'more note')}, which each has as its notes."
+            yield f"For {names_of(parts, positions)}: {note}"
+    if len(by_note) > _MOST_MEMBER_NOTES:
+        yield f"The fits have {counted(len(by_note) - _MOST_MEMBER_NOTES, 'more note')}, which each has as its notes."
 
 
-def _about_neighbours(fit: Fit) -> Iterator[str]:
+def _about_autocorrelation(fit: Fit) -> Iterator[str]:
     """Yield a note if autocorrelation may make the MSE too low. One fit says so in its verdict; a table cannot."""
     error = fit.describe().held_out_error()
     if error and error.is_too_low:
@@ -151,13 +151,13 @@ def _about_neighbours(fit: Fit) -> Iterator[str]:
 
 def coefficients(parts: FitsParts, level: float) -> Table:
     """The table of each member's coefficients. A member that failed has a row of NaN for every term."""
-    stats = parts.figures
+    stats = parts.statistics
     is_listed = stats.has_term.copy()
     is_listed[list(parts.failures)] = True
     members, terms = np.nonzero(is_listed)
     columns = {"term": np.array(stats.terms, dtype=object)[terms], "coef": stats.coef[is_listed]}
     if parts.is_least_squares:
-        half_width = stats.reach(level)[is_listed]
+        half_width = stats.half_width(level)[is_listed]
         columns |= {"se": stats.se[is_listed], "t": stats.t[is_listed], "p": stats.p[is_listed]}
         columns |= {"lower": columns["coef"] - half_width, "upper": columns["coef"] + half_width}
         single = first_single(parts)
@@ -166,13 +166,13 @@ def coefficients(parts: FitsParts, level: float) -> Table:
         columns |= tables.note_column(single, stats.reasons[is_listed])
     else:
         refuse_level(level)
-    remarks = [*about_failures(parts), *about_missing_errors(parts)]
+    remarks = [*about_failures(parts), *about_missing_se(parts)]
     return Table(with_keys(parts, members, columns), remarks, formats=tables.FORMATS)
 
 
-def table_of_figures(parts: FitsParts) -> Table:
-    stats = parts.figures
-    columns = {"n": _whole(stats.n), "n_dropped": _whole(stats.dropped), "r2": stats.r2}
+def statistics_table(parts: FitsParts) -> Table:
+    stats = parts.statistics
+    columns = {"n": _as_counts(stats.n), "n_dropped": _as_counts(stats.dropped), "r2": stats.r2}
     if parts.is_least_squares:
         columns["sigma"] = stats.sigma
     if parts.has_alpha:
@@ -206,7 +206,7 @@ def _as_array(values: list[Any]) -> NDArray[Any]:
     return np.array(values, dtype=object if isinstance(values[0], str) else None)
 
 
-def _whole(values: NDArray[Any]) -> Ints:
+def _as_counts(values: NDArray[Any]) -> Ints:
     return np.asarray(np.nan_to_num(values), dtype=np.int64)
 
 
@@ -214,7 +214,7 @@ def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
     """The document that `print` shows. A long table is cut short, and a wide one narrowed, unless `in_full`."""
     first = parts.fit_at(parts.first_position)
     assert first
-    stats = parts.figures
+    stats = parts.statistics
     is_listed = stats.has_term.copy()
     is_listed[list(parts.failures), :1] = True
     omissions = []
@@ -228,7 +228,7 @@ def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
         table = _table(parts, members, terms, omissions)
         shown = table if in_full else _narrowed(table)
     else:  # fixed effects alone, as in y ~ 1 | firm
-        shown = table_of_figures(parts)
+        shown = statistics_table(parts)
     sections: list[Part] = [Heading(_title(parts, first)), shown]
     sections += _method(parts, first)
     every_note = about_fits(parts, np.unique(members)[:_MOST_ROWS].tolist())
@@ -274,7 +274,7 @@ def _title(parts: FitsParts, first: Fit) -> str:
 
 def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -> Table:
     """The printed table of these members' terms. A member's key and statistics are on its first row alone."""
-    stats = parts.figures.take(members)
+    stats = parts.statistics.take(members)
     cells = (np.arange(len(members)), terms)
     is_first = np.diff(members, prepend=-1) != 0
     has_fit = stats.has_term[cells]
@@ -322,15 +322,15 @@ def _method(parts: FitsParts, first: Fit) -> list[Part]:
     description = first.describe()
     singles = [parts.kind(single).describe() for single in parts.singles.values()]
     sentences = [
-        *_of_all(
+        *_method_sentence(
             parts, "The standard errors", "are", description.nonclassical_se, (one.nonclassical_se for one in singles)
         ),
-        *_of_all(parts, "The MSE", "is by", description.error_method, (one.error_method for one in singles)),
+        *_method_sentence(parts, "The MSE", "is by", description.error_method, (one.error_method for one in singles)),
     ]
     return [" ".join(sentences)] if sentences else []
 
 
-def _of_all(
+def _method_sentence(
     parts: FitsParts, subject: str, verb: str, first: str | None, others: Iterable[str | None]
 ) -> Iterator[str]:
     """Yield a sentence on the method. If members differ in clusters, lags or folds, the `first` stands for all."""

@@ -170,7 +170,7 @@ def fold_plan(cv: Any, folds: Any, seed: Any, *, rows_before: int = 0, names: Se
 def check_seed_of_summary(seed: int, summary: Summary) -> None:
     plan = parts_of(summary).folds
     if seed and seed != (plan.seed if isinstance(plan, RandomFolds) else None):
-        raise LeastwiseError("A summary's rows are dealt to folds when it is made. Give seed= to lw.summarize.")
+        raise LeastwiseError("A summary's rows are assigned to folds when it is made. Give seed= to lw.summarize.")
 
 
 def scheme_of_summary(asked: Scheme | None, summary: Summary) -> Scheme | None:

@@ -28,10 +28,10 @@ from leastwise.validation.schemes import GCV, EarlierFolds, KFold
 from leastwise.validation.search import AlphaRule, Search, checked_grid
 
 if TYPE_CHECKING:
-    from leastwise.penalised.lasso.elastic_net import Net
+    from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 
 
-def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, names: Sequence[str]) -> Search:
+def parse_search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, names: Sequence[str]) -> Search:
     """Parse the keywords that choose alpha. `names` are the words that `cv` may be.
 
     A single number for alpha is cross-validated only if that is asked for.
@@ -61,7 +61,7 @@ def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
     return replace(asked, scheme=options.scheme_of_summary(asked.scheme, summary))
 
 
-def penalty_for(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> Callable[[Grams], Penalty]:
+def penalty_factory(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> Callable[[Grams], Penalty]:
     """A function that makes the `Penalty` once the columns are known, since `unpenalized` may name them."""
     return partial(
         _penalty,
@@ -105,7 +105,7 @@ class PenalisedCall(ABC):
 
     penalty_for: Callable[[Grams], Penalty]
     cv: Any
-    net: Net | None = None
+    net: ElasticNetOptions | None = None
 
     RESULT: ClassVar[type[PenalisedFit]]
     PARTS: ClassVar[type[PenalisedParts]]

@@ -21,15 +21,15 @@ from leastwise.validation import schemes
 from leastwise.validation.schemes import KFold, dependence_note
 from leastwise.validation.search import AlphaRule, Selection
 
-_SAME = 0.0005  # a relative difference under this is none, however steady it is
-_MODEST = 0.15  # a relative difference that noise can be believed to explain
-_NOISE = 2  # standard errors
-_CHANCE = 0.025  # the one-sided p-value under which the better method is named
+_TINY_GAP = 0.0005  # a relative difference under this is none, however steady it is
+_MODEST_GAP = 0.15  # a relative difference that noise can be believed to explain
+_NOISE_SES = 2  # standard errors
+_SIGN_TEST_LEVEL = 0.025  # the one-sided p-value under which the better method is named
 _MANY_TIMES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contest:
+class PairedErrors:
     """The held-out errors of a penalised method and of least squares, on the same folds.
 
     `penalised` and `ols` are in any one unit, and `errors` has both in the user's. `gap_se` is the standard error of
@@ -64,76 +64,76 @@ def without_held_out_error(method: str, *, has_ols: bool) -> str:
     )
 
 
-def verdict(contest: Contest) -> str:
+def verdict(paired: PairedErrors) -> str:
     """Say whether the method or least squares predicts better, or why that cannot be told."""
-    if math.isnan(contest.ols):
+    if math.isnan(paired.ols):
         sentence = "There are too few rows to judge least squares on held-out data; "
-        sentence += f"{contest.method}'s penalty makes the fit possible."
-    elif not contest.alpha:
+        sentence += f"{paired.method}'s penalty makes the fit possible."
+    elif not paired.alpha:
         sentence = "With alpha 0 this is least squares."
-    elif not contest.ols:
+    elif not paired.ols:
         return "Least squares fits these rows perfectly."
-    elif contest.dependence > 0:
-        sentence = f"{_difference(contest)} on these folds, but that is no verdict."
-    elif contest.folds == 1:
-        return f"{_difference(contest)}, but one split cannot tell whether that is more than noise."
+    elif paired.dependence > 0:
+        sentence = f"{_difference(paired)} on these folds, but that is no verdict."
+    elif paired.folds == 1:
+        return f"{_difference(paired)}, but one split cannot tell whether that is more than noise."
     else:
-        return _comparison(contest)
-    if contest.dependence > 0:
-        return f"{sentence} {dependence_note(contest.dependence, contest.rows)}"
+        return _comparison(paired)
+    if paired.dependence > 0:
+        return f"{sentence} {dependence_note(paired.dependence, paired.rows)}"
     return sentence
 
 
-def _comparison(contest: Contest) -> str:
-    gap = contest.penalised - contest.ols
-    if abs(gap) > max(_NOISE * contest.gap_se, _SAME * contest.ols):
-        return f"{_difference(contest)}, which is more than noise: {_claim(contest)}."
-    if abs(gap) < _MODEST * contest.ols:
-        return f"{_difference(contest)}, which is within noise: either will do."
-    return _on_noisy_folds(contest)
+def _comparison(paired: PairedErrors) -> str:
+    gap = paired.penalised - paired.ols
+    if abs(gap) > max(_NOISE_SES * paired.gap_se, _TINY_GAP * paired.ols):
+        return f"{_difference(paired)}, which is more than noise: {_claim(paired)}."
+    if abs(gap) < _MODEST_GAP * paired.ols:
+        return f"{_difference(paired)}, which is within noise: either will do."
+    return _on_noisy_folds(paired)
 
 
-def _on_noisy_folds(contest: Contest) -> str:
+def _on_noisy_folds(paired: PairedErrors) -> str:
     """The verdict on a large gap with a large standard error, by a one-sided sign test over the folds.
 
     Losses are not negative, so a total that is many times the other's and still so uncertain comes from a few of them.
     """
-    is_ahead = contest.penalised < contest.ols
-    leader = contest.method if is_ahead else "least squares"
-    loser = "least squares" if is_ahead else contest.method
-    units = "rows" if contest.wins is None else "folds"
-    is_lopsided = max(contest.penalised, contest.ols) >= _MANY_TIMES * min(contest.penalised, contest.ols)
+    is_ahead = paired.penalised < paired.ols
+    leader = paired.method if is_ahead else "least squares"
+    loser = "least squares" if is_ahead else paired.method
+    units = "rows" if paired.wins is None else "folds"
+    is_lopsided = max(paired.penalised, paired.ols) >= _MANY_TIMES * min(paired.penalised, paired.ols)
     if is_lopsided:
-        sentence = f"{_both_errors(contest)}, mostly because {loser} went far wrong on a few of the {units}."
+        sentence = f"{_both_errors(paired)}, mostly because {loser} went far wrong on a few of the {units}."
     else:
-        sentence = f"{_both_errors(contest)}, but the gap varies too much among the {units} to be sure of its size."
-    if contest.wins is None:
+        sentence = f"{_both_errors(paired)}, but the gap varies too much among the {units} to be sure of its size."
+    if paired.wins is None:
         return f"{sentence} That does not settle which is better on most rows."
-    wins = contest.wins if is_ahead else contest.folds - contest.wins
-    p_value = sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds
-    ending = f"so {_claim(contest)}" if p_value < _CHANCE else "which does not settle it"
-    return f"{sentence} {leader.capitalize()} did better in {wins:,} of the {contest.folds:,} folds, {ending}."
+    wins = paired.wins if is_ahead else paired.folds - paired.wins
+    p_value = sum(math.comb(paired.folds, k) for k in range(wins, paired.folds + 1)) / 2**paired.folds
+    ending = f"so {_claim(paired)}" if p_value < _SIGN_TEST_LEVEL else "which does not settle it"
+    return f"{sentence} {leader.capitalize()} did better in {wins:,} of the {paired.folds:,} folds, {ending}."
 
 
-def _difference(contest: Contest) -> str:
-    ratio = contest.penalised / contest.ols
+def _difference(paired: PairedErrors) -> str:
+    ratio = paired.penalised / paired.ols
     if ratio >= _MANY_TIMES:
-        return f"{contest.method.capitalize()}'s error is {number(ratio, 3)} times that of least squares"
+        return f"{paired.method.capitalize()}'s error is {number(ratio, 3)} times that of least squares"
     if ratio <= 1 / _MANY_TIMES:
-        return _both_errors(contest)
-    size = f"{abs(ratio - 1):.1%}" if abs(ratio - 1) >= _SAME else "under 0.1%"
+        return _both_errors(paired)
+    size = f"{abs(ratio - 1):.1%}" if abs(ratio - 1) >= _TINY_GAP else "under 0.1%"
     direction = "higher" if ratio > 1 else "lower"
-    return f"{contest.method.capitalize()}'s error is {size} {direction} than that of least squares"
+    return f"{paired.method.capitalize()}'s error is {size} {direction} than that of least squares"
 
 
-def _both_errors(contest: Contest) -> str:
-    penalised, ols = contest.errors
-    return f"{contest.method.capitalize()}'s error is {number(penalised, 3)} against {number(ols, 3)} for least squares"
+def _both_errors(paired: PairedErrors) -> str:
+    penalised, ols = paired.errors
+    return f"{paired.method.capitalize()}'s error is {number(penalised, 3)} against {number(ols, 3)} for least squares"
 
 
-def _claim(contest: Contest) -> str:
-    claim = f"{'least squares' if contest.penalised > contest.ols else contest.method} predicts better here"
-    return f"{claim}, if the rows are independent" if math.isnan(contest.dependence) else claim
+def _claim(paired: PairedErrors) -> str:
+    claim = f"{'least squares' if paired.penalised > paired.ols else paired.method} predicts better here"
+    return f"{claim}, if the rows are independent" if math.isnan(paired.dependence) else claim
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ class PenalisedDescription(Description):
     def _has_penalised_slopes(self) -> bool: ...
 
     @abstractmethod
-    def _own_keywords(self) -> dict[str, Any]:
+    def _method_keywords(self) -> dict[str, Any]:
         """The keywords of the call that only this method has."""
 
     @abstractmethod
@@ -188,7 +188,7 @@ class PenalisedDescription(Description):
         if curve is None or not selection.is_held_out:
             return without_held_out_error(self.SUBJECT, has_ols=fit.ols_coef is not None)
         chosen = curve.chosen(selection.rule)
-        paired = Contest(
+        paired = PairedErrors(
             method=self.SUBJECT,
             alpha=fit.alpha,
             penalised=float(curve.mse[chosen]),
@@ -223,7 +223,7 @@ class PenalisedDescription(Description):
             keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
         if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
-        return FitCall(self.FUNCTION, keywords | self._own_keywords() | _folds_keywords(selection))
+        return FitCall(self.FUNCTION, keywords | self._method_keywords() | _folds_keywords(selection))
 
     def coefficient_headings(self) -> dict[str, str]:
         return {"coef": self.NAME, "ols_coef": "least squares"}

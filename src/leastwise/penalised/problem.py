@@ -28,7 +28,7 @@ from leastwise.estimation.estimate import Estimate, FreeFactor, OverBlocks, exac
 from leastwise.passes import guards
 from leastwise.passes.grams import Grams
 
-FLOAT64_WILL_DO = solve.TOLERANCE / 4  # the estimated relative error up to which a solver may stay in float64
+FLOAT64_TOLERANCE = solve.TOLERANCE / 4  # the estimated relative error up to which a solver may stay in float64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class FreeBasis:
     @staticmethod
     def of(problem: NormalEquations, free: Ints) -> FreeBasis:
         """The basis of the columns numbered `free`, which ascend, from any Gram that holds them."""
-        narrow = _only(problem, free)
+        narrow = _subproblem(problem, free)
         elimination = eliminate(narrow)
         kept = np.flatnonzero(elimination.pivots[PREDICTORS] > 0)
         return FreeBasis(
@@ -112,7 +112,7 @@ class FreeBasis:
         return np.abs(self.whitener) @ self.norms
 
 
-def _only(problem: NormalEquations, columns: Ints) -> NormalEquations:
+def _subproblem(problem: NormalEquations, columns: Ints) -> NormalEquations:
     """The normal equations of y on these ascending columns of [1 X]."""
     kept = np.append(columns, len(problem.error) - 1)
     return NormalEquations(
@@ -130,7 +130,7 @@ def _scaled(scales: Floats, coordinates: Coordinates) -> Floats:
     return np.asarray(scales * coordinates.scale[PREDICTORS] * coordinates.weight_scale)
 
 
-def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[NormalEquations, Floats]:
+def equations_and_scales(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[NormalEquations, Floats]:
     """The normal equations of a Gram, without the penalty, and the penalty's scales in their coordinates.
 
     Aliasing among the unpenalised columns is decided here, and their rounding is then set aside. It would otherwise
@@ -280,18 +280,18 @@ def estimate_of(
     return estimate, rss_error
 
 
-def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
+def _rss(gram: Gram, combination: DD, over: OverBlocks | None) -> tuple[float, float]:
     """The sum of squares of z @ combination.T, for a `combination` of one row, and its relative error."""
-    (rss,), (rss_error,) = gram.exact_squared_norms(mix)
+    (rss,), (rss_error,) = gram.exact_squared_norms(combination)
     if over is not None and rss_error > solve.TOLERANCE * rss:
         if not gram.is_exact:
             return float(rss), math.inf
-        products = over(partial(cross_products, coordinates=gram.coordinates, combinations=mix))
+        products = over(partial(cross_products, coordinates=gram.coordinates, combinations=combination))
         return float(products.hi[0, len(gram.low)]), 0.0
     return float(rss), float(rss_error / rss) if rss else 0.0
 
 
-def float64_doubt(problem: NormalEquations, variances: Floats) -> float:
+def float64_error_bound(problem: NormalEquations, variances: Floats) -> float:
     """The `variance_error_bound` of a float64 solver, from the diagonal of (X'WX)^-1 and float64's rounding.
 
     It is infinite if the rounding of the input might alias a column.

@@ -140,6 +140,6 @@ class PenalisedFit(Fit):
 
         if self._parts.solution.selection.random_folds is None:
             raise LeastwiseError(
-                "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
+                "This fit has no random folds. Only one with a number for cv, or tuned by default, has any."
             )
         return verified_folds(self._parts, self._training_rows(data, y, weights))

@@ -83,8 +83,8 @@ class CurveRecord(Record, frozen=True):
             gap=gap_of(errors.scheme),
         )
 
-    def restore(self, dealt: RandomFoldsRecord | None) -> search.Curve:
-        random_folds = RandomFolds(dealt.folds, dealt.seed) if dealt else None
+    def restore(self, saved_folds: RandomFoldsRecord | None) -> search.Curve:
+        random_folds = RandomFolds(saved_folds.folds, saved_folds.seed) if saved_folds else None
         count = len(self.alphas)
         mse = vector(self.mse, count, "curve")
         require(not np.isnan(mse).all(), "curve")

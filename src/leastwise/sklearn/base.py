@@ -82,7 +82,7 @@ class Results(Sequence[Any]):
         """Each target's cross-validation curve, with its `mse` in the units of y squared."""
         curves = []
         for k, holder in enumerate(self.holders):
-            run = parts_of(holder).run_at(k) if isinstance(holder, Fits) else None
+            run = parts_of(holder).joint_fit_at(k) if isinstance(holder, Fits) else None
             if run:
                 solved, within = run
                 assert isinstance(solved, SolvedResponses)
@@ -105,11 +105,11 @@ class Results(Sequence[Any]):
         if is_aliased.any():
             for pattern in np.unique(is_aliased, axis=0):
                 alike = np.flatnonzero((is_aliased == pattern).all(axis=1))
-                coef[alike] = _shortest(coef[alike], parts_of(self[int(alike[0])]).estimate, intercept=intercept)
+                coef[alike] = _minimum_norm(coef[alike], parts_of(self[int(alike[0])]).estimate, intercept=intercept)
         return coef
 
 
-def _shortest(coef: Floats, estimate: Estimate, *, intercept: bool) -> Floats:
+def _minimum_norm(coef: Floats, estimate: Estimate, *, intercept: bool) -> Floats:
     """The coefficients with minimum-norm slopes, for targets whose aliased columns are those of the `estimate`."""
     coef = np.nan_to_num(coef)
     if len(estimate.aliased):
@@ -161,7 +161,7 @@ def with_more_rows(
             return Targets(count, [(many,)], fitting)
     arguments = []
     for k, target in enumerate(y.T):
-        after = _so_far(earlier[k], summing.get("cv"), _response_of(X)) if earlier else None
+        after = _summary_behind(earlier[k], summing.get("cv"), _response_of(X)) if earlier else None
         arguments.append((summarize(X, target, after=after, **summing),))
     return Targets(count, arguments, fitting)
 
@@ -172,7 +172,7 @@ def _response_of(X: Any) -> NumericTerm:
     return NumericTerm(name, Name(name))
 
 
-def _so_far(result: Fit, folds: int | None, response: NumericTerm) -> Summary:
+def _summary_behind(result: Fit, folds: int | None, response: NumericTerm) -> Summary:
     """The rows behind a result, as a weighted summary: a row without a weight has weight 1."""
     grams = parts_of(result).grams
     if grams is None or not grams.by_fold:
@@ -203,13 +203,13 @@ def fold_keywords(cv: Any, random_state: Any, X: Any, y: Any, groups: Any) -> di
     if isinstance(cv, LeaveOneOut) and len(y) > guards.MAX_FOLDS:
         return {"cv": "loo"}
     splitter = check_cv(cv)
-    labels = _as_labels(splitter.split(X, y, groups), len(y))
+    labels = _fold_labels(splitter.split(X, y, groups), len(y))
     if labels is not None:
         return {"folds": labels}
     return {"cv": list(islice(splitter.split(X, y, groups), guards.MAX_FOLDS + 1))}
 
 
-def _as_labels(splits: Iterable[tuple[Any, Any]], n: int) -> Ints | None:
+def _fold_labels(splits: Iterable[tuple[Any, Any]], n: int) -> Ints | None:
     """The fold of each row, if each is held out once and the rest are trained on. One pass then sums all the folds."""
     labels = np.full(n, _NO_FOLD)
     for fold, (train, test) in enumerate(splits):

@@ -43,15 +43,15 @@ def with_sums(result: Fit | Fits, sums: bytes) -> Any:
         return type(result)(_with_grams(parts_of(result), record.singles[0]))
     parts = parts_of(result)
     joint_fits = []
-    for joint, solved, saved in zip(parts.runs, _solved(result), record.runs, strict=True):
+    for joint, solved, saved in zip(parts.joint_fits, _solved(result), record.runs, strict=True):
         by_fold = {fold: gram.restore(solved.gram.q, solved.gram.count) for fold, gram in saved.items()}
         joint_fits.append(replace(joint, solved=replace(solved, by_fold=by_fold)))
     singles = map(_with_grams, parts.singles.values(), record.singles)
-    return Fits(replace(parts, runs=tuple(joint_fits), singles=dict(zip(parts.singles, singles, strict=True))))
+    return Fits(replace(parts, joint_fits=tuple(joint_fits), singles=dict(zip(parts.singles, singles, strict=True))))
 
 
 def _solved(fits: Fits) -> list[SolvedResponses]:
-    return [joint.solved for joint in parts_of(fits).runs if isinstance(joint.solved, SolvedResponses)]
+    return [joint.solved for joint in parts_of(fits).joint_fits if isinstance(joint.solved, SolvedResponses)]
 
 
 def _grams_record(parts: FitParts) -> SummaryRecord | None:

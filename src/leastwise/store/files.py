@@ -52,16 +52,16 @@ def checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(canonical, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
 
 
-def _opened(text: bytes, name: str) -> Envelope:
+def _parse_envelope(text: bytes, name: str) -> Envelope:
     """Parse the envelope, and check its version and checksum. `name` is for messages."""
     try:
         envelope = json.loads(text)
     except (ValueError, RecursionError):
         if f'"{FORMAT}"'.encode() in text[:4096]:
             raise Damaged("it is not whole JSON") from None
-        raise _foreign(name) from None
+        raise _not_a_model(name) from None
     if envelope.get("format") != FORMAT:
-        raise _foreign(name)
+        raise _not_a_model(name)
     version = envelope.get("version")
     if type(version) is int and version > VERSION:
         raise LeastwiseError(
@@ -78,14 +78,19 @@ def _bytes_of(path: FilePath) -> bytes:
         with open(os.path.expanduser(path), "rb") as stream:
             start = stream.read(4096)
             is_object = start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
-            if not is_object or os.fstat(stream.fileno()).st_size > MAX_BYTES:
-                raise _foreign(printable(str(path)))
+            if not is_object:
+                raise _not_a_model(printable(str(path)))
+            if os.fstat(stream.fileno()).st_size > MAX_BYTES:
+                raise LeastwiseError(
+                    f"{printable(str(path))} is over the limit of {MAX_BYTES // 2**30} GB for a saved model. If it "
+                    "holds many fits, save them in smaller sets."
+                )
             return start + stream.read()
     except OSError as error:
         raise LeastwiseError(f"Cannot read {printable(str(path))}: {error.strerror}. Check the path.") from None
 
 
-def _foreign(name: str) -> LeastwiseError:
+def _not_a_model(name: str) -> LeastwiseError:
     return LeastwiseError(f"{name} is not a leastwise model. Give a file written by save() or --save.")
 
 
@@ -157,7 +162,7 @@ def to_bytes(result: Saveable) -> bytes:
 def from_bytes(saved: bytes, name: str) -> Any:
     """The result in a saved file of any version. `name` is for messages."""
     try:
-        return _restored(_opened(saved, name))
+        return _restored(_parse_envelope(saved, name))
     except Damaged as damage:
         raise LeastwiseError(
             f"{name} is damaged: {printable(str(damage)).rstrip('.')}. Restore it from a copy, or fit and save again."

@@ -19,10 +19,10 @@ from leastwise.least_squares.result import OLSFit
 from leastwise.many import members
 from leastwise.many.binding import ResponseLayouts
 from leastwise.many.fits import Fits
-from leastwise.many.grouping import Census, KeyColumn
+from leastwise.many.grouping import KeyColumn, PassInfo
 from leastwise.many.groups import CHECKSUM, FIRST_COLUMN, GroupCounts, SolvedGroups
 from leastwise.many.responses.members import SolvedResponses
-from leastwise.many.responses.solver import Planes
+from leastwise.many.responses.solver import BatchedEstimates
 from leastwise.model.fit import Fit
 from leastwise.model.saved.estimate import CalibrationRecord, NotNegative, restored_calibration
 from leastwise.model.saved.layout import LayoutRecord, VariableRecord
@@ -40,7 +40,7 @@ from leastwise.model.saved.records import (
     restored_dependence,
 )
 from leastwise.passes.audit import CHECKSUM_MODULUS
-from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.lasso.result import LassoFit
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.result import RidgeFit
@@ -144,7 +144,7 @@ class BorderedRecord(Record, frozen=True):
         )
 
 
-class PlanesRecord(Record, frozen=True):
+class EstimatesRecord(Record, frozen=True):
     """The fields of `BatchedEstimates`, with a row for each response. A penalised fit has no `deviations`."""
 
     slopes: Packed
@@ -156,11 +156,13 @@ class PlanesRecord(Record, frozen=True):
     error: Packed
 
     @staticmethod
-    def of(planes: Planes) -> PlanesRecord:
-        return PlanesRecord(**{name: Packed.of(getattr(planes, name)) for name in PlanesRecord.__struct_fields__})
+    def of(estimates: BatchedEstimates) -> EstimatesRecord:
+        return EstimatesRecord(
+            **{name: Packed.of(getattr(estimates, name)) for name in EstimatesRecord.__struct_fields__}
+        )
 
-    def restore(self, q: int, count: int, *, is_penalised: bool) -> Planes:
-        return Planes(
+    def restore(self, q: int, count: int, *, is_penalised: bool) -> BatchedEstimates:
+        return BatchedEstimates(
             slopes=self.slopes.exact((count, q), "slopes"),
             coef=self.coef.floats((count, q), "coefficients"),
             deviations=self.deviations.floats((count, 0 if is_penalised else q), "standard errors"),
@@ -195,7 +197,7 @@ class PenaltiesRecord(Record, frozen=True):
     orders_ties: bool = False
 
     @staticmethod
-    def of(penalty: Penalty, net: Net | None, selections: list[Selection]) -> PenaltiesRecord:
+    def of(penalty: Penalty, net: ElasticNetOptions | None, selections: list[Selection]) -> PenaltiesRecord:
         first = selections[0]
         choices = [
             ChoiceRecord(
@@ -227,10 +229,10 @@ class PenaltiesRecord(Record, frozen=True):
             unpenalized=self.unpenalized,
         )
 
-    def net(self) -> Net | None:
+    def net(self) -> ElasticNetOptions | None:
         if self.l1_ratio is None:
             return None
-        return Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties)
+        return ElasticNetOptions(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties)
 
     def selections(self) -> list[Selection]:
         return [
@@ -257,7 +259,7 @@ class ResponsesRecord(Record, frozen=True):
     inputs: dict[str, Kind]
     rows: CountsRecord
     gram: BorderedRecord
-    planes: PlanesRecord
+    planes: EstimatesRecord
     penalties: PenaltiesRecord | None = None
     calibrations: tuple[CalibrationRecord | None, ...] = ()
 
@@ -269,7 +271,7 @@ class ResponsesRecord(Record, frozen=True):
             inputs=solved.layouts.inputs,
             rows=CountsRecord.of(solved.counts),
             gram=BorderedRecord.of(solved.gram),
-            planes=PlanesRecord.of(solved.planes),
+            planes=EstimatesRecord.of(solved.estimates),
             penalties=PenaltiesRecord.of(solved.penalty, solved.net, list(solved.selections))
             if solved.penalty
             else None,
@@ -293,7 +295,7 @@ class ResponsesRecord(Record, frozen=True):
             layouts=ResponseLayouts(common=layout, responses=responses, inputs=self.inputs),
             counts=self.rows.restore(),
             gram=self.gram.restore(q, count),
-            planes=self.planes.restore(q, count, is_penalised=penalties is not None),
+            estimates=self.planes.restore(q, count, is_penalised=penalties is not None),
             penalty=penalties.penalty(intercept=self.layout.intercept) if penalties else None,
             net=penalties.net() if penalties else None,
             selections=penalties.selections() if penalties else (),
@@ -310,7 +312,7 @@ class ByRecord(Record, frozen=True):
     levels: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 
-class Run(Record, frozen=True):
+class JointFitRecord(Record, frozen=True):
     """Members that were solved together, at these `positions`. It has either `groups` or `responses`."""
 
     positions: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
@@ -318,17 +320,17 @@ class Run(Record, frozen=True):
     responses: ResponsesRecord | None = None
 
     @staticmethod
-    def of(run: members.Run) -> Run:
-        positions = tuple(run.positions.tolist())
-        if isinstance(run.solved, SolvedGroups):
-            return Run(positions=positions, groups=GroupsRecord.of(run.solved))
-        return Run(positions=positions, responses=ResponsesRecord.of(run.solved))
+    def of(joint: members.JointFit) -> JointFitRecord:
+        positions = tuple(joint.positions.tolist())
+        if isinstance(joint.solved, SolvedGroups):
+            return JointFitRecord(positions=positions, groups=GroupsRecord.of(joint.solved))
+        return JointFitRecord(positions=positions, responses=ResponsesRecord.of(joint.solved))
 
-    def restore(self) -> members.Run:
+    def restore(self) -> members.JointFit:
         record = self.groups or self.responses
         require(record and sorted(self.positions) == list(self.positions), "runs")
         assert record
-        return members.Run(np.array(self.positions), record.restore(len(self.positions)))
+        return members.JointFit(np.array(self.positions), record.restore(len(self.positions)))
 
 
 class SingleRecord(Record, frozen=True):
@@ -358,7 +360,7 @@ class FitsRecord(Record, frozen=True):
     has_responses: bool
     rows: CountsRecord
     ungrouped: Count
-    runs: tuple[Run, ...]
+    runs: tuple[JointFitRecord, ...]
     common: dict[str, Any]
     singles: tuple[SingleRecord, ...]
     failures: tuple[FailureRecord, ...]
@@ -376,7 +378,7 @@ class FitsRecord(Record, frozen=True):
                 text=key.is_text,
                 levels=tuple(label[k] for label in parts.labels),
             )
-            for k, (role, key) in enumerate(zip(parts.by, parts.census.columns, strict=True))
+            for k, (role, key) in enumerate(zip(parts.by, parts.pass_info.columns, strict=True))
         ]
         return FitsRecord(
             kind=files.name_of(parts.kind),
@@ -385,9 +387,9 @@ class FitsRecord(Record, frozen=True):
             by=tuple(by),
             responses=parts.responses,
             has_responses=parts.has_responses,
-            rows=CountsRecord.of(parts.census.counts),
-            ungrouped=parts.census.ungrouped,
-            runs=tuple(map(Run.of, parts.runs)),
+            rows=CountsRecord.of(parts.pass_info.counts),
+            ungrouped=parts.pass_info.ungrouped,
+            runs=tuple(map(JointFitRecord.of, parts.joint_fits)),
             common=common,
             singles=tuple(
                 SingleRecord(position=position, own=_without(content, common))
@@ -417,23 +419,23 @@ class FitsRecord(Record, frozen=True):
             labels=labels,
             responses=self.responses,
             has_responses=self.has_responses,
-            census=Census(columns=columns, counts=self.rows.restore(), ungrouped=self.ungrouped),
-            runs=tuple(joint.restore() for joint in self.runs),
+            pass_info=PassInfo(columns=columns, counts=self.rows.restore(), ungrouped=self.ungrouped),
+            joint_fits=tuple(joint.restore() for joint in self.runs),
             singles={
                 each.position: parts_of(files.restored(self.kind, _with(each.own, self.common)))
                 for each in self.singles
             },
             failures={failure.position: failure.reason for failure in self.failures},
         )
-        for joint in parts.runs:
+        for joint in parts.joint_fits:
             _verify(joint, parts)
-        require(len(parts.figures.coef) == parts.count, "members")  # which also shows that they can be computed
+        require(len(parts.statistics.coef) == parts.count, "members")  # which also shows that they can be computed
         return Fits(parts)
 
 
-def _verify(run: members.Run, parts: members.FitsParts) -> None:
+def _verify(joint: members.JointFit, parts: members.FitsParts) -> None:
     """Raise Damaged unless a joint fit's members are of the kind, and for the responses, that the heading gives."""
-    solved = run.solved
+    solved = joint.solved
     if isinstance(solved, SolvedGroups):
         require(parts.kind is OLSFit and parts.responses == (solved.layout.spec.response.name,), "runs")
         return
@@ -442,7 +444,7 @@ def _verify(run: members.Run, parts: members.FitsParts) -> None:
         kind = LassoFit if solved.net else RidgeFit
     require(parts.kind is kind and not parts.by, "runs")
     names = [response.name for response in solved.layouts.responses]
-    require(names == [parts.responses[position] for position in run.positions.tolist()], "responses")
+    require(names == [parts.responses[position] for position in joint.positions.tolist()], "responses")
 
 
 def _common(objects: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -468,5 +470,5 @@ def _without(content: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
     return specific
 
 
-def _with(own: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
-    return common | {key: _with(value, common[key]) if key in common else value for key, value in own.items()}
+def _with(specific: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
+    return common | {key: _with(value, common[key]) if key in common else value for key, value in specific.items()}

@@ -16,7 +16,7 @@ from leastwise.estimation.least_squares import is_overdetermined, least_squares
 from leastwise.estimation.rounded_decimals import may_be_aliased
 from leastwise.many.binding import ResponseLayouts, bordered_grams
 from leastwise.many.responses import validation
-from leastwise.many.responses.solver import Attempt, Planes, SharedFactor, remainders_of
+from leastwise.many.responses.solver import BatchedEstimates, BatchedSolution, SharedFactor, residual_products
 from leastwise.many.responses.validation import bordered
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import ALL_ROWS, Grams
@@ -29,9 +29,9 @@ from leastwise.validation.schemes import GCV, Assessment, Candidates, KFold, Lea
 from leastwise.validation.search import Search, Selection
 
 if TYPE_CHECKING:
-    from leastwise.penalised.lasso.elastic_net import Net
+    from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 
-_MOST_IN_DOUBT = 0.25  # of the responses, beyond which summing them all again exactly costs less than fitting those
+_MOST_INACCURATE = 0.25  # of the responses, beyond which summing them all again exactly costs less than fitting those
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,7 +43,7 @@ class SharedMethod:
 
     searches: Sequence[Search]
     penalty_for: Callable[[Grams], Penalty] | None = None
-    net: Net | None = None
+    net: ElasticNetOptions | None = None
 
     @property
     def can_be_shared(self) -> bool:
@@ -62,7 +62,7 @@ class SharedFit:
     gram: BorderedGram
     penalty: Penalty
     selections: list[Selection]
-    planes: Planes
+    estimates: BatchedEstimates
 
 
 def read_responses(rows: Dataset, method: SharedMethod, *, exact: bool) -> FoldGrams:
@@ -93,9 +93,11 @@ def fit_responses(
     )
     fixed = [search.alpha for search in method.searches if search.alpha]
     with one_blas_thread():
-        solutions = solver.attempts([0.0, *fixed[:1]] if len(set(fixed)) == 1 else [0.0])
+        solutions = solver.solutions([0.0, *fixed[:1]] if len(set(fixed)) == 1 else [0.0])
     ols = solutions[0.0]
-    if ols.factor.doubt > TOLERANCE or (method.penalty_for and not grams.total.is_exact and _is_close(ols)):
+    if ols.factor.variance_error_bound > TOLERANCE or (
+        method.penalty_for and not grams.total.is_exact and _has_inaccurate_rss(ols)
+    ):
         return None
     if may_be_aliased(ols.factor.ldl, gram.gram(0), layouts.common):
         return None
@@ -103,12 +105,12 @@ def fit_responses(
     if errors.max() > TOLERANCE and not grams.total.is_exact:
         return None
     if rows and method.searches[0].holds_out:
-        selections = with_dependence(selections, rows, grams, gram, _judging_slopes(solver, ols, selections))
-    estimates = solver.planes(np.array([selection.alpha for selection in selections]), solutions)
+        selections = with_dependence(selections, rows, grams, gram, _slopes_for_dependence(solver, ols, selections))
+    estimates = solver.estimates(np.array([selection.alpha for selection in selections]), solutions)
     if method.penalty_for:
-        estimates = _as_ridge_gives_them(estimates, solver, selections)
+        estimates = _with_ridge_conventions(estimates, solver, selections)
     estimates = replace(estimates, error=np.where(errors > TOLERANCE, np.inf, estimates.error))
-    return SharedFit(grams=grams, gram=gram, penalty=penalty, selections=selections, planes=estimates)
+    return SharedFit(grams=grams, gram=gram, penalty=penalty, selections=selections, estimates=estimates)
 
 
 def _coded(rows: Dataset, grams: Grams) -> CodedDataset:
@@ -117,7 +119,7 @@ def _coded(rows: Dataset, grams: Grams) -> CodedDataset:
     return coded if grams.counts.missing else coded.for_row_statistics()
 
 
-def _is_close(ols: Attempt) -> bool:
+def _has_inaccurate_rss(ols: BatchedSolution) -> bool:
     """Whether some response's RSS by least squares, which ridge is compared with, has too few digits."""
     return bool(ols.rss_error.max() > TOLERANCE)
 
@@ -133,11 +135,11 @@ class _ResponseSolver:
     over: OverBlocks | None
     is_ridge: bool
 
-    def attempts(self, alphas: Sequence[float]) -> dict[float, Attempt]:
+    def solutions(self, alphas: Sequence[float]) -> dict[float, BatchedSolution]:
         """The solution for all the responses at each of these alphas."""
-        return dict(zip(alphas, ordered_map(lambda alpha: self._attempt(alpha, self.gram), alphas), strict=True))
+        return dict(zip(alphas, ordered_map(lambda alpha: self._solve(alpha, self.gram), alphas), strict=True))
 
-    def selections(self, searches: Sequence[Search], ols: Attempt) -> tuple[list[Selection], Floats]:
+    def selections(self, searches: Sequence[Search], ols: BatchedSolution) -> tuple[list[Selection], Floats]:
         """Each response's choice of alpha, and the estimated relative error of its curve."""
         search = searches[0]
         if search.scheme is None:
@@ -145,10 +147,10 @@ class _ResponseSolver:
         grams = self.folds.grams
         with one_blas_thread():
             whole = validation.SharedPath.of(self.gram, self.epsilons, self.penalty)
-        rss = ols.planes.rss
+        rss = ols.estimates.rss
         grids = [_grid_of(each, whole, k, rss[k], grams.n) for k, each in enumerate(searches)]
         rank = whole.basis.shape[1]
-        has_ols = min(grams.n, self.gram.n) > ols.planes.rank[0]
+        has_ols = min(grams.n, self.gram.n) > ols.estimates.rank[0]
         if isinstance(search.scheme, KFold):
             measured = validation.k_fold(self.folds, whole, self.epsilons, self.penalty, grids)
             has_ols = has_ols and self.gram.n - max(self.folds.sizes) >= rank
@@ -163,59 +165,61 @@ class _ResponseSolver:
         ]
         return selections, np.maximum(measured.errors, np.where(rss > 0, ols.rss_error, 0.0))
 
-    def planes(self, alphas: Floats, made: dict[float, Attempt]) -> Planes:
+    def estimates(self, alphas: Floats, known: dict[float, BatchedSolution]) -> BatchedEstimates:
         """Solve each response at its own alpha. Those that need it are refined from the rows, first in float64."""
         by_alpha = {alpha: np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas).tolist()}
 
-        def solved(alpha: float) -> _Share:
+        def solved(alpha: float) -> _AlphaSubset:
             part = by_alpha[alpha]
-            return _Share(part, made[alpha].take(part) if alpha in made else self._attempt(alpha, self.gram.only(part)))
+            return _AlphaSubset(
+                part, known[alpha].take(part) if alpha in known else self._solve(alpha, self.gram.only(part))
+            )
 
         with one_blas_thread():
             estimates = None
             inaccurate = []
             for subset in ordered_map(solved, by_alpha):
-                part = subset.attempt.planes
+                part = subset.solution.estimates
                 estimates = estimates or (part if len(by_alpha) == 1 else part.take(np.zeros(len(alphas), np.int64)))
                 if estimates is not part:
                     estimates.put(subset.responses, part)
-                inaccurate += subset.in_doubt()
+                inaccurate += subset.to_refine()
             assert estimates
             for exact in (True,) if self.gram.is_exact else (False, True):
                 inaccurate = self._refine(estimates, inaccurate, exact=exact)
         return estimates
 
-    def _refine(self, planes: Planes, shares: list[_Share], *, exact: bool) -> list[_Share]:
+    def _refine(self, estimates: BatchedEstimates, subsets: list[_AlphaSubset], *, exact: bool) -> list[_AlphaSubset]:
         """Refine these subsets' estimates in place, by one pass for all. Return those that are still inaccurate."""
-        if not shares or not self.over:
+        if not subsets or not self.over:
             return []
-        responses = np.sort(np.concatenate([subset.responses for subset in shares]))
-        products = remainders_of(self.over, self.gram, responses, planes.slopes[responses], exact=exact)
+        responses = np.sort(np.concatenate([subset.responses for subset in subsets]))
+        products = residual_products(self.over, self.gram, responses, estimates.slopes[responses], exact=exact)
         left = []
-        for subset in shares:
-            solution = subset.attempt.refined(products.take(responses.searchsorted(subset.responses)))
-            planes.put(subset.responses, solution.planes)
-            left += _Share(subset.responses, solution).in_doubt()
+        for subset in subsets:
+            solution = subset.solution.refined(products.take(responses.searchsorted(subset.responses)))
+            estimates.put(subset.responses, solution.estimates)
+            left += _AlphaSubset(subset.responses, solution).to_refine()
         return left
 
-    def _attempt(self, alpha: float, gram: BorderedGram) -> Attempt:
+    def _solve(self, alpha: float, gram: BorderedGram) -> BatchedSolution:
         factor = SharedFactor.of(gram, self.epsilons, self.penalty, alpha, with_inference=not self.is_ridge)
-        return Attempt.of(factor, gram)
+        return BatchedSolution.of(factor, gram)
 
 
 @dataclass(frozen=True, eq=False)
-class _Share:
+class _AlphaSubset:
     """Some `responses` that have one alpha, and so one factor."""
 
     responses: Ints
-    attempt: Attempt
+    solution: BatchedSolution
 
-    def in_doubt(self) -> list[_Share]:
+    def to_refine(self) -> list[_AlphaSubset]:
         """The responses that are inaccurate and that refinement could repair, as one subset; or none."""
-        inaccurate = np.flatnonzero(self.attempt.planes.error > TOLERANCE)
-        if not len(inaccurate) or self.attempt.factor.doubt > TOLERANCE:
+        inaccurate = np.flatnonzero(self.solution.estimates.error > TOLERANCE)
+        if not len(inaccurate) or self.solution.factor.variance_error_bound > TOLERANCE:
             return []
-        return [_Share(self.responses[inaccurate], self.attempt.take(inaccurate))]
+        return [_AlphaSubset(self.responses[inaccurate], self.solution.take(inaccurate))]
 
 
 def _grid_of(search: Search, whole: validation.SharedPath, response: int, rss: float, n: int) -> Floats:
@@ -248,7 +252,9 @@ class _KnownLosses(Validator):
     gcv = k_fold
 
 
-def _as_ridge_gives_them(planes: Planes, solver: _ResponseSolver, selections: list[Selection]) -> Planes:
+def _with_ridge_conventions(
+    estimates: BatchedEstimates, solver: _ResponseSolver, selections: list[Selection]
+) -> BatchedEstimates:
     """The estimates with 0 for a constant column, as ridge gives it.
 
     A response at alpha 0 that leaves out a column which the others keep gets an infinite error, and so is fitted
@@ -257,17 +263,17 @@ def _as_ridge_gives_them(planes: Planes, solver: _ResponseSolver, selections: li
     q = solver.gram.q
     is_constant = ~solver.gram.of_x().moments().varies(solver.epsilons[:q])
     is_penalised = np.array([selection.alpha > 0 for selection in selections])
-    coef = np.where(np.isnan(planes.coef) & is_constant & is_penalised[:, None], 0.0, planes.coef)
+    coef = np.where(np.isnan(estimates.coef) & is_constant & is_penalised[:, None], 0.0, estimates.coef)
     differs = (np.isnan(coef) != np.isnan(coef[is_penalised.argmax()]))[:, 1:].any(axis=1)
-    return replace(planes, coef=coef, error=np.where(differs, np.inf, planes.error))
+    return replace(estimates, coef=coef, error=np.where(differs, np.inf, estimates.error))
 
 
-def _judging_slopes(solver: _ResponseSolver, ols: Attempt, selections: list[Selection]) -> Floats:
+def _slopes_for_dependence(solver: _ResponseSolver, ols: BatchedSolution, selections: list[Selection]) -> Floats:
     """The slopes whose residuals are tested for autocorrelation: of least squares if n >= 2 rank, as in `tuning`."""
-    if solver.folds.grams.n >= 2 * ols.planes.rank[0]:
-        return ols.planes.slopes.hi
+    if solver.folds.grams.n >= 2 * ols.estimates.rank[0]:
+        return ols.estimates.slopes.hi
     alphas = np.array([selection.alpha for selection in selections])
-    return replace(solver, over=None).planes(alphas, {0.0: ols}).slopes.hi
+    return replace(solver, over=None).estimates(alphas, {0.0: ols}).slopes.hi
 
 
 def with_dependence(
@@ -296,8 +302,8 @@ class _TunedResponse:
     """One response's lasso. The residuals about its `dependence_slopes` are tested for autocorrelation."""
 
     selection: Selection
-    planes: Planes
-    judging_slopes: Floats
+    estimates: BatchedEstimates
+    dependence_slopes: Floats
 
 
 def fit_lassos(
@@ -318,14 +324,14 @@ def fit_lassos(
 
     with one_blas_thread():
         responses = list(ordered_map(tuned, range(gram.count)))
-    estimates = Planes.stacked([response.planes for response in responses])
-    if not gram.is_exact and np.mean(estimates.error > TOLERANCE) > _MOST_IN_DOUBT:
+    estimates = BatchedEstimates.stacked([response.estimates for response in responses])
+    if not gram.is_exact and np.mean(estimates.error > TOLERANCE) > _MOST_INACCURATE:
         return None
     selections = [response.selection for response in responses]
     if rows and method.searches[0].holds_out:
-        slopes = np.array([response.judging_slopes for response in responses])
+        slopes = np.array([response.dependence_slopes for response in responses])
         selections = with_dependence(selections, rows, grams, gram, slopes)
-    return SharedFit(grams=grams, gram=gram, penalty=solver.penalty, selections=selections, planes=estimates)
+    return SharedFit(grams=grams, gram=gram, penalty=solver.penalty, selections=selections, estimates=estimates)
 
 
 def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) -> _TunedResponse:
@@ -342,4 +348,4 @@ def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) 
     if may_be_aliased(ols.estimate.factor, whole.total, whole.layout):
         error = np.inf
     for_dependence = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
-    return _TunedResponse(selection, Planes.of(estimate, error), for_dependence.slopes.hi)
+    return _TunedResponse(selection, BatchedEstimates.of(estimate, error), for_dependence.slopes.hi)

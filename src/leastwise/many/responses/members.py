@@ -21,8 +21,8 @@ from leastwise.estimation.least_squares import least_squares
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.binding import ResponseLayouts
-from leastwise.many.figures import Figures, Variation, least_squares_figures, term_columns
-from leastwise.many.responses.solver import Planes
+from leastwise.many.responses.solver import BatchedEstimates
+from leastwise.many.statistics import MemberStatistics, TotalSquares, least_squares_statistics, term_columns
 from leastwise.model.intervals import NO_CALIBRATION, LazyCalibration
 from leastwise.model.parts import FitParts
 from leastwise.passes.audit import Counts
@@ -34,11 +34,11 @@ from leastwise.validation.schemes import Validator
 from leastwise.validation.search import Search, Selection
 
 if TYPE_CHECKING:
-    from leastwise.penalised.lasso.elastic_net import Net
+    from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Settled(Search):
+class _FinishedSearch(Search):
     """A search that has been made."""
 
     selection: Selection
@@ -58,9 +58,9 @@ class SolvedResponses:
     layouts: ResponseLayouts
     counts: Counts
     gram: BorderedGram
-    planes: Planes
+    estimates: BatchedEstimates
     penalty: Penalty | None = None
-    net: Net | None = None
+    net: ElasticNetOptions | None = None
     selections: Sequence[Selection] = ()
     by_fold: dict[str, BorderedGram] = field(default_factory=dict)
     calibrations: Sequence[LazyCalibration] = ()
@@ -71,7 +71,7 @@ class SolvedResponses:
             self,
             layouts=self.layouts.only(chosen),
             gram=self.gram.only(responses),
-            planes=self.planes.take(responses),
+            estimates=self.estimates.take(responses),
             selections=[self.selections[k] for k in chosen] if self.selections else (),
             calibrations=[self.calibrations[k] for k in chosen] if self.calibrations else (),
             by_fold={fold: gram.only(responses) for fold, gram in self.by_fold.items()},
@@ -85,12 +85,12 @@ class SolvedResponses:
     def n(self) -> int:
         return round(self.gram.weight) if self.layout.spec.roles.weights_are_frequencies else self.gram.n
 
-    def figures(self) -> Figures:
+    def statistics(self) -> MemberStatistics:
         gram = self.gram
-        estimates = self.planes
+        estimates = self.estimates
         moments = gram.moments()
         y_scale = gram.coordinates.scale[gram.q :]
-        total = Variation.of(
+        total = TotalSquares.of(
             moments.take(slice(ONES + 1, gram.q)),
             moments.take(slice(gram.q, None)),
             y_epsilons=np.array([response.epsilon for response in self.layouts.responses]),
@@ -101,7 +101,7 @@ class SolvedResponses:
         dropped = np.full(gram.count, float(self.counts.dropped))
         if self.penalty is None:
             scale = y_scale * gram.coordinates.weight_scale
-            return least_squares_figures(self.layout, estimates, total, n=n, dropped=dropped, residual_scale=scale)
+            return least_squares_statistics(self.layout, estimates, total, n=n, dropped=dropped, residual_scale=scale)
         mse = fit_statistics.gcv(estimates.rss, self.n - estimates.rank, n=self.n, weight=gram.scaled_weight)
         for k, selection in enumerate(self.selections):
             if selection.curve:
@@ -109,12 +109,12 @@ class SolvedResponses:
         with np.errstate(over="ignore"):
             mse = mse / y_scale / y_scale
         terms = term_columns(self.layout)
-        return Figures.of(
+        return MemberStatistics.of(
             self.layout.names[terms],
             estimates.coef[:, terms],
             n=n,
             dropped=dropped,
-            r2=fit_statistics.r_squared(estimates.rss, total.squares),
+            r2=fit_statistics.r_squared(estimates.rss, total.tss),
             alpha=np.array([selection.alpha for selection in self.selections]),
             mse=mse,
         )
@@ -130,7 +130,7 @@ class SolvedResponses:
             "layout": layout,
             "counts": self.counts,
             "calibration": self.calibrations[response] if self.calibrations else NO_CALIBRATION,
-            "error": float(self.planes.error[response]),
+            "error": float(self.estimates.error[response]),
             "grams": None if layout.factors else replace(grams, by_fold=by_fold or grams.by_fold),
         }
         if self.penalty is None:
@@ -139,7 +139,7 @@ class SolvedResponses:
                 estimate=estimate, log_weight=self.gram.log_weight, covariance=Classical(estimate), **common
             )
         selection = self.selections[response]
-        search = _Settled(alpha=selection.alpha, scheme=None, selection=selection)
+        search = _FinishedSearch(alpha=selection.alpha, scheme=None, selection=selection)
         if self.net:
             from leastwise.penalised.lasso.fitting import from_grams
             from leastwise.penalised.lasso.result import LassoParts
@@ -152,9 +152,9 @@ class SolvedResponses:
 
     def _refined(self, estimate: Estimate, response: int, *, is_least_squares: bool) -> Estimate:
         """The estimate and its factor, with the slopes and RSS that are held here, which may have been refined."""
-        slopes = self.planes.slopes[response].copy()
-        coef = self.planes.coef[response].copy()
-        rss = float(self.planes.rss[response])
+        slopes = self.estimates.slopes[response].copy()
+        coef = self.estimates.coef[response].copy()
+        rss = float(self.estimates.rss[response])
         old = estimate.factor
         factor = replace(old, basis=old.basis.copy(), constants=old.constants.copy(), pivots=old.pivots.copy())
         factor.basis[RESPONSE, PREDICTORS] = -slopes
@@ -171,7 +171,7 @@ class SolvedResponses:
         if self.net is None or self.penalty is None:
             return layout
         gram = self.gram.gram(0)
-        is_dropped = np.asarray((self.planes.coef == 0).all(axis=0))
+        is_dropped = np.asarray((self.estimates.coef == 0).all(axis=0))
         is_dropped[list(self.penalty.unpenalized)] = False
         return without_dropped(layout, is_dropped, gram.coordinates, gram.moments())
 
@@ -179,7 +179,7 @@ class SolvedResponses:
         """The (n, responses) fitted values of a block of X, by one product in float64 unless that would cancel."""
         gram = self.gram
         coordinates = gram.coordinates.take(slice(gram.q))
-        slopes = self.planes.slopes
+        slopes = self.estimates.slopes
         terms = np.abs(slopes.hi) @ np.sqrt(gram.square.hi.diagonal())
         if block.is_dense and (terms <= FLOAT64_CANCELLATION * np.sqrt(gram.squares.hi)).all():
             about_origin = block.shifted(coordinates.origin, coordinates.scale) @ slopes.hi.T

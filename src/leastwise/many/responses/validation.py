@@ -23,10 +23,10 @@ from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import OverBlocks
 from leastwise.passes.folds import require_folds
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.ridge.leave_one_out import NEARLY_ALONE, Flagged, LeftOut, gcv_losses
-from leastwise.penalised.ridge.path import path
+from leastwise.penalised.ridge.leave_one_out import MIN_ONE_LESS_LEVERAGE, PressPath, PressSums, gcv_losses
+from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.penalised.ridge.spectrum import SpectralPath, Spectrum
-from leastwise.penalised.ridge.tall import RidgeSolver
+from leastwise.penalised.ridge.svd_path import svd_path
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.from_grams import FoldGrams, GramSplit
 from leastwise.validation.schemes import Candidates, Losses, LossSums, pooled_over_folds
@@ -48,32 +48,32 @@ class SharedPath:
     def of(gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> SharedPath:
         path = RidgeSolver(penalty).quick_path(gram.gram(0), epsilons)
         assert isinstance(path, SpectralPath)
-        return SharedPath(gram=gram, spectrum=path.spectrum, basis=np.hstack([path.free, path.components]))
+        return SharedPath(gram=gram, spectrum=path.spectrum, basis=np.hstack([path.free_basis, path.components]))
 
     @cached_property
-    def effects(self) -> Floats:
+    def whitened_coef(self) -> Floats:
         """The whitened coefficients W'g, (responses, rank)."""
         return self.gram.with_x.hi @ self.basis
 
-    def lost(self, alphas: Floats) -> Floats:
+    def residual_factors(self, alphas: Floats) -> Floats:
         """The share of each whitened coefficient that is shrunk away, alpha / (s^2 + alpha): (alphas, rank)."""
-        return np.hstack([np.zeros((len(alphas), self.spectrum.free)), self.spectrum.lost(alphas).T])
+        return np.hstack([np.zeros((len(alphas), self.spectrum.free_count)), self.spectrum.residual_factors(alphas).T])
 
-    def kept(self, alphas: Floats) -> Floats:
+    def filter_factors(self, alphas: Floats) -> Floats:
         """The filter factors s^2 / (s^2 + alpha), or 1 for an unpenalised column: (alphas, rank)."""
-        return np.hstack([np.ones((len(alphas), self.spectrum.free)), self.spectrum.kept(alphas).T])
+        return np.hstack([np.ones((len(alphas), self.spectrum.free_count)), self.spectrum.filter_factors(alphas).T])
 
     def spectrum_of(self, response: int, rss: float) -> Spectrum:
-        return replace(self.spectrum, signal=self.effects[response, self.spectrum.free :], rss=rss)
+        return replace(self.spectrum, signal=self.whitened_coef[response, self.spectrum.free_count :], rss=rss)
 
-    def sizes(self, gram: BorderedGram) -> Floats:
+    def term_squares(self, gram: BorderedGram) -> Floats:
         """The sum of the squares of the terms that make each column of z @ W, in this `gram`'s rows: (rank,)."""
         return np.asarray(gram.square.hi.diagonal() @ np.square(self.basis))
 
     @property
     def error(self) -> float:
         """The relative error of the whitened coefficients, which are formed in float64."""
-        return FAST_NOISE * float(self.sizes(self.gram).sum())
+        return FAST_NOISE * float(self.term_squares(self.gram).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class ResponseLosses:
     errors: Floats
 
 
-def padded(grids: Sequence[Floats]) -> Floats:
+def padded_grids(grids: Sequence[Floats]) -> Floats:
     """The grids as (responses, points): each padded with its last alpha, then 0. A shared grid has one row."""
     if all(grid is grids[0] for grid in grids):
         grids = grids[:1]
@@ -92,7 +92,7 @@ def padded(grids: Sequence[Floats]) -> Floats:
     return np.array([np.concatenate([grid, np.full(longest - len(grid), grid[-1]), [0.0]]) for grid in grids])
 
 
-def _places(grid: Floats, alphas: Floats) -> list[int]:
+def _grid_points(grid: Floats, alphas: Floats) -> list[int]:
     """The positions of a grid's own alphas among the padded ones, and then that of least squares."""
     return [*range(len(grid)), alphas.shape[1] - 1]
 
@@ -111,12 +111,14 @@ def k_fold(
 ) -> ResponseLosses:
     """Each response's k-fold losses, from the folds' Grams alone, in O(folds (q^3 + points responses q^2))."""
     require_folds(len(folds.sizes))
-    alphas = padded(grids)
+    alphas = padded_grids(grids)
     with one_blas_thread():
         by_fold = list(ordered_map(partial(_fold_losses, whole, epsilons, penalty, alphas), folds.splits()))
     mse = np.array([fold.mse for fold in by_fold])
     weights = np.array([fold.weight for fold in by_fold])
-    losses = [pooled_over_folds(mse[:, k, _places(grid, alphas)], weights, len(grid)) for k, grid in enumerate(grids)]
+    losses = [
+        pooled_over_folds(mse[:, k, _grid_points(grid, alphas)], weights, len(grid)) for k, grid in enumerate(grids)
+    ]
     return ResponseLosses(losses, np.max([fold.errors for fold in by_fold], axis=0))
 
 
@@ -131,13 +133,13 @@ def _fold_losses(
     basis = trained.basis
     products = basis.T @ (test.square.symmetrised().hi @ basis)
     twice_with_y = 2 * (test.with_x.hi @ basis)
-    term_squares = trained.sizes(test)
+    term_squares = trained.term_squares(test)
     squares = np.empty((count, alphas.shape[1]))
     abs_error = np.empty(squares.shape)
     shrunk = np.empty(twice_with_y.shape)
     linear_term = np.empty(twice_with_y.shape)
     for position, at_position in enumerate(alphas.T):
-        np.multiply(trained.effects, trained.kept(at_position), out=shrunk)
+        np.multiply(trained.whitened_coef, trained.filter_factors(at_position), out=shrunk)
         np.matmul(shrunk, products, out=linear_term)
         linear_term -= twice_with_y
         squares[:, position] = test.squares.hi + np.einsum("ij,ij->i", linear_term, shrunk)
@@ -172,28 +174,28 @@ def leave_one_out(
 
     A leverage near 1 is taken to be 1. If it proves not to be, the errors are infinite, so each is fitted singly.
     """
-    alphas = padded(grids)
-    found: Flagged = over(_LeftOutLosses(whole, alphas))
+    alphas = padded_grids(grids)
+    found: PressSums = over(_LeftOutLosses(whole, alphas))
     sums = found.sums
     losses = []
     for k, grid in enumerate(grids):
-        cells = (k, _places(grid, alphas))
+        cells = (k, _grid_points(grid, alphas))
         of_response = replace(
             sums, losses=sums.losses[cells], squares=sums.squares[cells], times_reference=sums.times_reference[cells]
         )
         losses.append(of_response.averaged(len(grid)))
-    term_squares = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
+    term_squares = whole.gram.squares.hi + np.square(whole.whitened_coef) @ whole.term_squares(whole.gram)
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = np.where(term_squares > 0, np.sqrt(whole.error * FAST_NOISE * term_squares / rss), 0.0)
-    if found.has_high and not _has_only_full_leverage(over, whole.gram, epsilons, penalty):
+    if found.has_high_leverage and not _has_only_full_leverage(over, whole.gram, epsilons, penalty):
         errors[:] = np.inf
     return ResponseLosses(losses, np.maximum(errors, whole.error))
 
 
 def _has_only_full_leverage(over: OverBlocks, gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> bool:
     """Whether every row of high leverage is fitted exactly, as one that has a level to itself is, and is no outlier."""
-    left_out = LeftOut.along(path(gram.gram(0), epsilons, penalty), np.zeros(1))
-    high = left_out.high_rows(lambda compute: over(partial(_with_one_response, compute, gram.q)))
+    left_out = PressPath.along(svd_path(gram.gram(0), epsilons, penalty), np.zeros(1))
+    high = left_out.find_high_leverage(lambda compute: over(partial(_with_one_response, compute, gram.q)))
     return high is None or not (high.whole_path.exact_least_squares(high.block)[0].any() or high.outliers().any())
 
 
@@ -209,28 +211,28 @@ class _LeftOutLosses:
     path: SharedPath
     alphas: Floats
 
-    def __call__(self, block: Block) -> Flagged:
+    def __call__(self, block: Block) -> PressSums:
         step = max(_CELLS_AT_A_TIME // self.path.gram.count, _FEWEST_ROWS_AT_A_TIME)
         step = -(-block.n // max(block.n // step, 1))
-        total: Flagged = added(self._of_run(rows) for _, rows in block.runs(step))
+        total: PressSums = added(self._of_rows(rows) for _, rows in block.runs(step))
         return total
 
-    def _of_run(self, block: Block) -> Flagged:
+    def _of_rows(self, block: Block) -> PressSums:
         path = self.path
         gram = path.gram
         weights = gram.coordinates.scale_weights(block.picked_weights())
         z = block.shifted(gram.coordinates.origin, gram.coordinates.scale)
         rotated = z[:, : gram.q] @ path.basis
-        residuals = z[:, gram.q :] - rotated @ path.effects.T
+        residuals = z[:, gram.q :] - rotated @ path.whitened_coef.T
         leverages = np.square(rotated) * weights[:, None]
         one_less_leverage = 1 - leverages.sum(axis=1, keepdims=True)
-        has_full_leverage = one_less_leverage[:, 0] < NEARLY_ALONE
+        has_full_leverage = one_less_leverage[:, 0] < MIN_ONE_LESS_LEVERAGE
         residuals[has_full_leverage] = 0.0
         one_less_leverage[has_full_leverage] = 0.0
 
         def losses_at(alphas: Floats) -> Floats:
-            lost = path.lost(alphas)
-            losses = rotated @ (path.effects * lost).T
+            lost = path.residual_factors(alphas)
+            losses = rotated @ (path.whitened_coef * lost).T
             losses += residuals
             with np.errstate(invalid="ignore", divide="ignore"):
                 losses *= 1 / (one_less_leverage + leverages @ lost.T)
@@ -248,4 +250,4 @@ class _LeftOutLosses:
         loss_sums = LossSums(
             units=block.n, weight=weights.sum(), losses=total, squares=squares, times_reference=times_reference
         )
-        return Flagged(loss_sums, has_high=bool(has_full_leverage.any()))
+        return PressSums(loss_sums, has_high_leverage=bool(has_full_leverage.any()))

@@ -27,7 +27,7 @@ _MOST_ENTERING = 32  # between two solutions of the system
 _TIED = 1e-12  # a gradient that is this near its penalty, relative to 1 + sum(|v|), is equal to it
 TIED_AT_MOST = 1e-5  # of that penalty
 _SPANNED_IN_A_TIE = 1e-10  # as _DEPENDENT, which the rounding of a long relation can pass
-_NO_PART = 1e-9  # a column's multiple in a relation, under which it is only rounding
+_NEGLIGIBLE_MULTIPLE = 1e-9  # a column's multiple in a relation, under which it is only rounding
 _MOST_TIE_ROUNDS = 50
 _NONE = -1
 
@@ -43,7 +43,7 @@ class Workspace(NamedTuple):
     target: Floats
     l1: Floats
     l2: Floats
-    order: Floats
+    tie_weights: Floats
     values: Floats
     signs: Floats
     gradient: Floats
@@ -53,16 +53,16 @@ class Workspace(NamedTuple):
     lanes: Floats
 
 
-def workspace(products: Floats, target: Floats, order: Floats, start: Floats) -> Workspace:
+def workspace(products: Floats, target: Floats, tie_weights: Floats, start: Floats) -> Workspace:
     p = len(target)
     assert products.shape == (p, p)  # the kernel reads raw memory
-    assert start.shape == order.shape == (p,)
+    assert start.shape == tie_weights.shape == (p,)
     return Workspace(
         products=np.ascontiguousarray(products),
         target=np.ascontiguousarray(target),
         l1=np.empty(p),
         l2=np.empty(p),
-        order=np.ascontiguousarray(order),
+        tie_weights=np.ascontiguousarray(tie_weights),
         values=start.copy(),
         signs=np.sign(start),
         gradient=np.empty(p),
@@ -80,9 +80,10 @@ def _products_by_lane(out: Value, a: Value, b: Value, count: Value) -> None:
     It runs over two halves of `count` values each, so that neither sum waits for the other.
     """
 
-    def body(at: Value, held: list[Value]) -> list[Value]:
+    def body(at: Value, totals: list[Value]) -> list[Value]:
         return [
-            (a + k).load().fma((b + k).load(), total) for k, total in zip((at, at + count * FLOAT64), held, strict=True)
+            (a + k).load().fma((b + k).load(), total)
+            for k, total in zip((at, at + count * FLOAT64), totals, strict=True)
         ]
 
     first, second = loop(count, [a.constant(0.0)] * 2, body)
@@ -126,7 +127,7 @@ def _solve_upper(space: Workspace, k: int) -> None:
 
 
 @helper
-def _remainder(space: Workspace, k: int, j: int) -> float:
+def _schur_complement(space: Workspace, k: int, j: int) -> float:
     """The squared pivot that column j would have after the k active ones. `work` becomes its column of U."""
     row = space.products[j]
     for i in range(k):
@@ -211,7 +212,7 @@ def _drop(space: Workspace, k: int, position: int) -> None:
 
 
 @helper
-def _first_to_vanish(space: Workspace, k: int, longest: float) -> tuple[int, float]:
+def _ratio_test(space: Workspace, k: int, longest: float) -> tuple[int, float]:
     """The first active entry to reach zero along the direction `work`, within the `longest` step, and its step."""
     position = _NONE
     step = longest
@@ -240,7 +241,7 @@ def _minimise(space: Workspace, k: int) -> int:
         _solve_upper(space, k)
         for i in range(k):
             space.work[i] -= space.values[space.active[i]]
-        position, step = _first_to_vanish(space, k, 1.0)
+        position, step = _ratio_test(space, k, 1.0)
         _move(space, k, step)
         if position == _NONE:
             return k
@@ -249,7 +250,7 @@ def _minimise(space: Workspace, k: int) -> int:
 
 
 @helper
-def _measure(space: Workspace, k: int) -> tuple[float, float]:
+def _gradient_and_objective(space: Workspace, k: int) -> tuple[float, float]:
     """Fill `gradient` with c - A v, and return the objective and sum(|v|). v must be a minimum over its active set."""
     for j in range(len(space.target)):
         space.gradient[j] = space.target[j]
@@ -264,7 +265,7 @@ def _measure(space: Workspace, k: int) -> tuple[float, float]:
 
 
 @helper
-def _most_wanted(space: Workspace, least_sign: float, tolerance: float) -> tuple[int, float]:
+def _worst_violator(space: Workspace, least_sign: float, tolerance: float) -> tuple[int, float]:
     """The zero entry that violates the KKT conditions most, if by over the tolerance, and by how much."""
     worst = _NONE
     most = tolerance
@@ -282,12 +283,12 @@ def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float)
 
     Call it after `_schur_complement`. Returns False if there is nothing to gain.
     """
-    _in_place_of(space, k, j)
+    _exchange_direction(space, k, j)
     return _pivot(space, k, j, excess / max(remainder, 0.0))
 
 
 @helper
-def _in_place_of(space: Workspace, k: int, j: int) -> None:
+def _exchange_direction(space: Workspace, k: int, j: int) -> None:
     """Set `work` to the move of the active entries that offsets a unit of column j, after `_schur_complement`."""
     sign = math.copysign(1.0, space.gradient[j])
     _solve_upper(space, k)
@@ -299,40 +300,40 @@ def _in_place_of(space: Workspace, k: int, j: int) -> None:
 def _pivot(space: Workspace, k: int, j: int, longest: float) -> bool:
     """Grow entry j along the `_exchange_direction` until an active one is zero. False if none is by `longest`."""
     sign = math.copysign(1.0, space.gradient[j])
-    position, step = _first_to_vanish(space, k, longest)
+    position, step = _ratio_test(space, k, longest)
     if position == _NONE:
         return False
     _move(space, k, step)
     _drop(space, k, position)
-    _append(space, k - 1, j, _remainder(space, k - 1, j))
+    _append(space, k - 1, j, _schur_complement(space, k - 1, j))
     space.values[j] = sign * step
     space.signs[j] = sign
     return True
 
 
 @helper
-def _tie(space: Workspace, j: int, size: float) -> float:
+def _tie_tolerance(space: Workspace, j: int, l1_norm: float) -> float:
     """How near its penalty a gradient must be, for column j to be as good as those that are active."""
-    return 0.0 if space.l2[j] > 0.0 else float(min(_TIED * (1 + size), TIED_AT_MOST * space.l1[j]))
+    return 0.0 if space.l2[j] > 0.0 else float(min(_TIED * (1 + l1_norm), TIED_AT_MOST * space.l1[j]))
 
 
 @helper
-def _is_tied(space: Workspace, j: int, least_sign: float, size: float) -> bool:
+def _is_tied(space: Workspace, j: int, least_sign: float, l1_norm: float) -> bool:
     gradient_size = max(space.gradient[j], least_sign * space.gradient[j])
-    tie = _tie(space, j, size)
+    tie = _tie_tolerance(space, j, l1_norm)
     return bool(space.signs[j] == 0.0 and tie > 0.0 and gradient_size > space.l1[j] - tie)
 
 
 @helper
-def _comes_earlier(space: Workspace, k: int, j: int) -> bool:
+def _lowers_tie_cost(space: Workspace, k: int, j: int) -> bool:
     """Whether a move along the `_exchange_direction` would lower sum(tie_weights * l1 * |v|)."""
-    change = space.order[j] * space.l1[j]
+    change = space.tie_weights[j] * space.l1[j]
     for i in range(k):
-        if abs(space.work[i]) < _NO_PART:
+        if abs(space.work[i]) < _NEGLIGIBLE_MULTIPLE:
             space.work[i] = 0.0
         column = space.active[i]
-        change += space.work[i] * space.signs[column] * space.order[column] * space.l1[column]
-    return bool(change < -_NO_PART * space.l1[j])
+        change += space.work[i] * space.signs[column] * space.tie_weights[column] * space.l1[column]
+    return bool(change < -_NEGLIGIBLE_MULTIPLE * space.l1[j])
 
 
 @helper
@@ -348,14 +349,14 @@ def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]
         for j in range(len(space.signs)):
             if not _is_tied(space, j, least_sign, l1_norm):
                 continue
-            remainder = _remainder(space, k, j)
+            remainder = _schur_complement(space, k, j)
             if remainder >= _SPANNED_IN_A_TIE:  # it joins at zero, since it may be what lets another in
                 _append(space, k, j, remainder)
                 space.signs[j] = math.copysign(1.0, space.gradient[j])
                 k += 1
                 continue
-            _in_place_of(space, k, j)
-            if _comes_earlier(space, k, j) and _pivot(space, k, j, np.inf):
+            _exchange_direction(space, k, j)
+            if _lowers_tie_cost(space, k, j) and _pivot(space, k, j, np.inf):
                 pivots += 1
         if not pivots:
             break
@@ -375,22 +376,22 @@ def _solve(space: Workspace, k: int, least_sign: float) -> int:
     tolerance = _ROUNDING
     while True:
         k = _minimise(space, k)
-        objective, l1_norm = _measure(space, k)
+        objective, l1_norm = _gradient_and_objective(space, k)
         if not objective < lowest:
             tolerance *= 4  # only rounding error is left, and this ensures termination
         lowest = min(lowest, objective)
 
         # Each entry that joins takes a step of coordinate descent, which also lowers correlated columns' gradients.
         for entered in range(_MOST_ENTERING):
-            j, excess = _most_wanted(space, least_sign, tolerance * (1 + l1_norm))
+            j, excess = _worst_violator(space, least_sign, tolerance * (1 + l1_norm))
             if j == _NONE:
                 if entered == 0:
                     return k
                 break
-            remainder = _remainder(space, k, j)
+            remainder = _schur_complement(space, k, j)
             if remainder < _DEPENDENT:
                 if entered == 0 and (
-                    excess <= _tie(space, j, l1_norm) or not _exchange(space, k, j, excess, remainder)
+                    excess <= _tie_tolerance(space, j, l1_norm) or not _exchange(space, k, j, excess, remainder)
                 ):
                     tolerance = max(tolerance, excess / (1 + l1_norm))
                 break
@@ -402,7 +403,7 @@ def _solve(space: Workspace, k: int, least_sign: float) -> int:
 
 
 @kernel
-def follow(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alphas: Floats, out: Floats) -> None:
+def solve_path(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alphas: Floats, out: Floats) -> None:
     """Set out[a] to v at the penalties alphas[a] * (l1, l2), by warm starts. `least_sign` is -1, or 0 for v >= 0."""
     k = 0
     for a in range(len(alphas)):

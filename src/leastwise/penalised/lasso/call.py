@@ -16,9 +16,9 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.call import PenalisedCall, penalty_for, search
+from leastwise.penalised.call import PenalisedCall, parse_search, penalty_factory
 from leastwise.penalised.lasso import fitting
-from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.lasso.result import LassoFit, LassoParts
 from leastwise.penalised.solution import Fitted
 from leastwise.validation.search import Search
@@ -108,10 +108,10 @@ def lasso(
             f"one out, up to {guards.MAX_FOLDS:,}."
         )
     cv = options.cv_for_time(time, cv, folds)
-    searches = [search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
+    searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     net = _checked_net(l1_ratio, positive, searches[0])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_of = penalty_for(standardize, penalize_intercept, unpenalized)
+    penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized)
     call = _LassoCall(penalty_for=penalty_of, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
@@ -120,7 +120,7 @@ def lasso(
 class _LassoCall(PenalisedCall):
     """A checked call of `lasso`."""
 
-    net: Net
+    net: ElasticNetOptions
 
     RESULT = LassoFit
     PARTS = LassoParts
@@ -132,7 +132,7 @@ class _LassoCall(PenalisedCall):
         return fitting.from_grams(grams, search, self.penalty_for(grams), self.net)
 
 
-def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
+def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> ElasticNetOptions:
     if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
         raise LeastwiseError(
             f"{option('l1_ratio')} is {quoted(l1_ratio)}. Give one number from 0 to 1; 1 is the lasso."
@@ -144,4 +144,4 @@ def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
             f"Alpha 0 is least squares, which {option('positive')} does not bind. For least squares without negative "
             "slopes, give a tiny alpha such as 1e-12."
         )
-    return Net(l1_ratio=float(l1_ratio), positive=bool(positive))
+    return ElasticNetOptions(l1_ratio=float(l1_ratio), positive=bool(positive))

@@ -15,37 +15,37 @@ from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.penalised.lasso.elastic_net import Quadratic
-from leastwise.penalised.lasso.rows import Point, TrainingRows
+from leastwise.penalised.lasso.rows import PathPoint, TrainingRows
 from leastwise.threads import ordered_map
 
-_MEMORY = 8  # steps
+_ANDERSON_DEPTH = 8  # steps
 
 PATH_TOLERANCE = 1e-8  # by which the KKT conditions may be missed, as a correlation
 _MOST_SWEEPS = 3_000  # at one alpha, on the path
 _NEARLY_ACTIVE = 0.9  # of its penalty: a column whose gradient is over this is swept too
 _OBJECTIVE_ROUNDING = 1e-16  # relative to y's mean square
-_PATIENCE = 100  # or as many as there are swept columns, after which those are solved directly
+_SWEEPS_BEFORE_DIRECT = 100  # or as many as there are swept columns, after which those are solved directly
 _MOST_SOLVED = 2_000  # columns
-_SWEEPS_A_CHECK = 20
-_SWEEPS_A_LOOK_AT_ZEROS = 5
+_SWEEPS_PER_CHECK = 20
+_SWEEPS_PER_ZERO_VISIT = 5
 
 
-class Extrapolation:
+class AndersonAcceleration:
     """Anderson acceleration (Anderson, 1965) of a fixed-point iteration x -> g(x), over its last few steps."""
 
     def __init__(self) -> None:
-        self._ends: deque[Floats] = deque(maxlen=_MEMORY)
-        self._moves: deque[Floats] = deque(maxlen=_MEMORY)
+        self._images: deque[Floats] = deque(maxlen=_ANDERSON_DEPTH)
+        self._residuals: deque[Floats] = deque(maxlen=_ANDERSON_DEPTH)
 
-    def after(self, start: Floats, end: Floats) -> Floats:
+    def extrapolate(self, start: Floats, end: Floats) -> Floats:
         """Record a step, and return the affine combination of the g(x) whose residual g(x) - x is shortest."""
-        self._ends.append(end)
-        self._moves.append(end - start)
-        if len(self._ends) == 1:
+        self._images.append(end)
+        self._residuals.append(end - start)
+        if len(self._images) == 1:
             return end
-        changes = np.diff(self._moves, axis=0)
-        multiples = np.linalg.lstsq(changes @ changes.T, changes @ self._moves[-1])[0]
-        return np.asarray(end - multiples @ np.diff(self._ends, axis=0))
+        changes = np.diff(self._residuals, axis=0)
+        multiples = np.linalg.lstsq(changes @ changes.T, changes @ self._residuals[-1])[0]
+        return np.asarray(end - multiples @ np.diff(self._images, axis=0))
 
 
 class _StoredColumns(NamedTuple):
@@ -54,29 +54,29 @@ class _StoredColumns(NamedTuple):
     starts: NDArray[np.uint64]
     rows: NDArray[np.uint32]
     entries: Floats
-    shares: Floats
-    on_free: Floats
-    stretch: Floats
+    train_weights: Floats
+    free_coef: Floats
+    inv_norm: Floats
 
 
 class CoordinateDescent:
     """The paths of several training sets on the same rows, followed from the largest alpha down."""
 
     def __init__(self, trainings: list[TrainingRows]) -> None:
-        compressed = trainings[0].held.compressed
-        self._descenders = [Descender(training, compressed) for training in trainings]
+        compressed = trainings[0].data.compressed
+        self._solvers = [DescentSolver(training, compressed) for training in trainings]
 
-    def advance(self, alphas: Floats) -> list[list[Point]]:
+    def advance(self, alphas: Floats) -> list[list[PathPoint]]:
         """Each training set's solutions at these further alphas, which fall, as far as it converges."""
-        return list(ordered_map(lambda descender: descender.along(alphas), self._descenders))
+        return list(ordered_map(lambda solver: solver.solve_path(alphas), self._solvers))
 
 
-class Descender:
+class DescentSolver:
     """Coordinate descent on one training set, warm-started from its last solution. `values` are all its unknowns."""
 
     def __init__(self, training: TrainingRows, compressed: Any) -> None:
         self.training = training
-        self.values = np.zeros(len(training.stretch))
+        self.values = np.zeros(len(training.inv_norm))
         self.residuals = training.response
         self._gradient: Floats | None = None
         self._compressed = compressed
@@ -84,18 +84,18 @@ class Descender:
             starts=compressed.indptr.astype(np.uint64),
             rows=compressed.indices.astype(np.int32, copy=False).view(np.uint32),
             entries=compressed.data,
-            shares=training.shares,
-            on_free=training.on_free,
-            stretch=training.stretch,
+            train_weights=training.train_weights,
+            free_coef=training.free_coef,
+            inv_norm=training.inv_norm,
         )
 
-    def start_from(self, point: Point) -> None:
+    def start_from(self, point: PathPoint) -> None:
         self.values[:] = 0.0
         self.values[point.columns] = point.values
         self.residuals = self.training.residuals(self.values)
         self._gradient = None
 
-    def along(self, alphas: Floats) -> list[Point]:
+    def solve_path(self, alphas: Floats) -> list[PathPoint]:
         points = []
         for alpha in alphas:
             if not self.solve(alpha, PATH_TOLERANCE, _MOST_SWEEPS):
@@ -112,11 +112,11 @@ class Descender:
         sweeps = 0
         at_last_solution = 0
         swept: Ints = np.zeros(0, np.int64)
-        anderson = Extrapolation()
+        anderson = AndersonAcceleration()
         while True:
             if self._gradient is None:
                 self._gradient = training.gradient(self.residuals)
-            gradient_size = rates.pull(self._gradient)
+            gradient_size = rates.gradient_size(self._gradient)
             is_active = self.values != 0
             stationarity = np.abs(self._gradient - l2 * self.values - l1 * np.sign(self.values))
             violations = np.where(is_active, stationarity, gradient_size - l1)
@@ -127,43 +127,43 @@ class Descender:
             violations[swept] = 0.0
             if violations.max() > tolerance:  # the same columns get the same sweeps, which extrapolation needs
                 swept = np.flatnonzero(is_active | (gradient_size > _NEARLY_ACTIVE * l1))
-                anderson = Extrapolation()
-            if len(swept) <= _MOST_SOLVED and sweeps - at_last_solution >= max(_PATIENCE, len(swept)):
+                anderson = AndersonAcceleration()
+            if len(swept) <= _MOST_SOLVED and sweeps - at_last_solution >= max(_SWEEPS_BEFORE_DIRECT, len(swept)):
                 self._solve_directly(swept, alpha)
                 at_last_solution = sweeps
-                anderson = Extrapolation()
+                anderson = AndersonAcceleration()
                 continue
             start = self.values[swept]
             sweeps += self._sweep(swept, l1, l2, tolerance / 2)
-            self._leap(swept, anderson.after(start, self.values[swept]), l1, l2)
+            self._try_extrapolation(swept, anderson.extrapolate(start, self.values[swept]), l1, l2)
 
     def _solve_directly(self, swept: Ints, alpha: float) -> None:
         """Solve on the swept columns by the active-set method, which nearly equal columns do not slow."""
         training = self.training
         columns = self._compressed[:, swept]
-        free_coef = training.on_free[swept]
-        inv_norm = training.stretch[swept]
-        products = (columns.T @ columns.multiply(training.shares[:, None])).toarray() - free_coef @ free_coef.T
+        free_coef = training.free_coef[swept]
+        inv_norm = training.inv_norm[swept]
+        products = (columns.T @ columns.multiply(training.train_weights[:, None])).toarray() - free_coef @ free_coef.T
         quadratic = Quadratic(
             products=products * np.outer(inv_norm, inv_norm),
             target=training.gradient(training.response)[swept],
             rates=training.tie_broken_rates.take(swept),
         )
-        (self.values[swept],) = quadratic.along(np.array([alpha]))
+        (self.values[swept],) = quadratic.solve_path(np.array([alpha]))
         self.residuals = training.residuals(self.values)
         self._gradient = None
 
     def _sweep(self, swept: Ints, l1: Floats, l2: Floats, tolerance: float) -> int:
         training = self.training
         residuals = self.residuals.copy()
-        along_free = np.zeros(training.on_free.shape[1])
+        along_free = np.zeros(training.free_coef.shape[1])
         least_sign = training.tie_broken_rates.least_sign
         count = _descend(self._columns, swept.copy(), l1, l2, least_sign, tolerance, self.values, residuals, along_free)
         self.residuals = training.residuals(self.values)
         self._gradient = None
         return count
 
-    def _leap(self, swept: Ints, proposed: Floats, l1: Floats, l2: Floats) -> None:
+    def _try_extrapolation(self, swept: Ints, proposed: Floats, l1: Floats, l2: Floats) -> None:
         """Move the swept unknowns to `proposed`, or to zero where a sign would change, if the objective allows."""
         training = self.training
         values = self.values[swept]
@@ -173,7 +173,7 @@ class Descender:
         moved = self.values.copy()
         moved[swept] += step
         residuals = training.residuals(moved)
-        loss_change = training.shares @ ((residuals - self.residuals) * (residuals + self.residuals)) / 2
+        loss_change = training.train_weights @ ((residuals - self.residuals) * (residuals + self.residuals)) / 2
         penalty_change = step @ (l1[swept] * np.sign(values) + l2[swept] * (values + step / 2))
         if loss_change + penalty_change < _OBJECTIVE_ROUNDING:
             self.values = moved
@@ -185,19 +185,19 @@ def _gradient(columns: _StoredColumns, j: int, residuals: Floats, along_free: Fl
     total = 0.0
     for k in range(columns.starts[j], columns.starts[j + 1]):
         row = columns.rows[k]
-        total += columns.entries[k] * columns.shares[row] * residuals[row]
+        total += columns.entries[k] * columns.train_weights[row] * residuals[row]
     for f in range(len(along_free)):
-        total -= columns.on_free[j, f] * along_free[f]
-    return float(total * columns.stretch[j])
+        total -= columns.free_coef[j, f] * along_free[f]
+    return float(total * columns.inv_norm[j])
 
 
 @helper
-def _shift(columns: _StoredColumns, j: int, change: float, residuals: Floats, along_free: Floats) -> None:
-    amount = change * columns.stretch[j]
+def _update_residuals(columns: _StoredColumns, j: int, change: float, residuals: Floats, along_free: Floats) -> None:
+    amount = change * columns.inv_norm[j]
     for k in range(columns.starts[j], columns.starts[j + 1]):
         residuals[columns.rows[k]] -= amount * columns.entries[k]
     for f in range(len(along_free)):
-        along_free[f] -= amount * columns.on_free[j, f]
+        along_free[f] -= amount * columns.free_coef[j, f]
 
 
 @helper
@@ -229,19 +229,19 @@ def _descend(
     Each sweep takes them in a new order: on correlated columns a fixed one is slower by orders of magnitude.
     """
     state = np.uint64(len(swept))
-    for sweep in range(_SWEEPS_A_CHECK):
+    for sweep in range(_SWEEPS_PER_CHECK):
         state = _shuffle(swept, state)
         largest = 0.0
         for j in swept:
-            if values[j] == 0.0 and sweep % _SWEEPS_A_LOOK_AT_ZEROS:
+            if values[j] == 0.0 and sweep % _SWEEPS_PER_ZERO_VISIT:
                 continue
             unshrunk = values[j] + _gradient(columns, j, residuals, along_free)
             size = max(max(unshrunk, least_sign * unshrunk) - l1[j], 0.0) / (1 + l2[j])
             best = size if unshrunk > 0 else -size
             if best != values[j]:
                 largest = max(largest, abs(best - values[j]) * (1 + l2[j]))
-                _shift(columns, j, best - values[j], residuals, along_free)
+                _update_residuals(columns, j, best - values[j], residuals, along_free)
                 values[j] = best
         if largest <= tolerance:
             return sweep + 1
-    return _SWEEPS_A_CHECK
+    return _SWEEPS_PER_CHECK

@@ -46,7 +46,7 @@ class LassoDescription(PenalisedDescription):
             return f"{sentence} {how_to_measure('the error')}"
         return self._with_warning_of_neighbours(sentence)
 
-    def _own_keywords(self) -> dict[str, Any]:
+    def _method_keywords(self) -> dict[str, Any]:
         keywords: dict[str, Any] = {}
         if self.fit.l1_ratio != 1:
             keywords["l1_ratio"] = self.fit.l1_ratio
@@ -98,7 +98,7 @@ class LassoDescription(PenalisedDescription):
 
     @property
     def _has_penalised_slopes(self) -> bool:
-        return bool(np.any(self.parts.solution.pulls))
+        return bool(np.any(self.parts.solution.kkt_gradient))
 
     def _grid_notes(self) -> Iterator[str]:
         yield from super()._grid_notes()

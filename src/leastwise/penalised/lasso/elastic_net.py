@@ -20,18 +20,18 @@ from leastwise.penalised.problem import out_of_range
 
 GRID_SIZE = 100
 USUAL_RANGE = 1e-3  # a grid's least alpha, relative to the one that keeps no term
-_FURTHER = 1e-4  # the least alpha of a second grid, relative to that of the first
+_LONGER_RANGE = 1e-4  # the least alpha of a second grid, relative to that of the first
 _WIDEST_RANGE = 1e-12
 _LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
 _TIED = 1e-11  # by which a gradient may fall short of its penalty, and still be tied with it
-_MISSED = 1e-8  # of its penalty, by which a zero's gradient may exceed it
+_KKT_TOLERANCE = 1e-8  # of its penalty, by which a zero's gradient may exceed it
 _GRADIENT_ERROR = 1e-14
 _WELL_CONDITIONED = 1e-8
-_A_DECADE = 10  # of the grid down to an alpha that was given
+_ALPHAS_PER_DECADE = 10  # of the grid down to an alpha that was given
 
 
 @dataclass(frozen=True, kw_only=True)
-class Net:
+class ElasticNetOptions:
     """The elastic net's options.
 
     `orders_ties` is false in a fit that was saved before ties had a rule, so a refit may not give its held-out error.
@@ -41,21 +41,21 @@ class Net:
     positive: bool
     orders_ties: bool = True
 
-    def rates(self, scales: Floats, y_scale: float) -> Rates:
+    def rates(self, scales: Floats, y_scale: float) -> PenaltyRates:
         """The penalty on scaled slopes, against half the scaled MSE. `scales` are s in those units."""
         with np.errstate(over="ignore"):
             l2 = np.square(np.sqrt(1 - self.l1_ratio) * scales)
-            return Rates(net=self, full_l1=scales * y_scale, l2=l2, columns=np.arange(len(scales)))
+            return PenaltyRates(net=self, full_l1=scales * y_scale, l2=l2, columns=np.arange(len(scales)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rates:
+class PenaltyRates:
     """The penalty per unit of alpha: unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2).
 
     `full_l1` is what l1 would be at an l1_ratio of 1. `columns` are the unknowns' numbers in the model.
     """
 
-    net: Net
+    net: ElasticNetOptions
     full_l1: Floats
     l2: Floats
     columns: Ints
@@ -65,7 +65,7 @@ class Rates:
         return self.net.l1_ratio * self.full_l1
 
     @property
-    def order(self) -> Floats:
+    def tie_weights(self) -> Floats:
         """The weights that break ties in `active_set`. They rise, and no two sums of them are equal."""
         return np.asarray(np.sqrt(self.columns + np.pi))
 
@@ -74,26 +74,28 @@ class Rates:
         """The least sign that an unknown may have."""
         return 0.0 if self.net.positive else -1.0
 
-    def take(self, columns: Ints) -> Rates:
-        return Rates(net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns], columns=self.columns[columns])
+    def take(self, columns: Ints) -> PenaltyRates:
+        return PenaltyRates(
+            net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns], columns=self.columns[columns]
+        )
 
-    def at_unit_length(self, stretch: Floats, y_stretch: float) -> Rates:
+    def at_unit_norm(self, inv_norm: Floats, y_inv_norm: float) -> PenaltyRates:
         """The rates once each column, and y, is multiplied by its inverse norm to a mean square of 1."""
         with np.errstate(over="ignore", invalid="ignore"):
-            rates = replace(self, full_l1=self.full_l1 * stretch * y_stretch, l2=self.l2 * stretch * stretch)
+            rates = replace(self, full_l1=self.full_l1 * inv_norm * y_inv_norm, l2=self.l2 * inv_norm * inv_norm)
         if not (np.isfinite(rates.full_l1).all() and np.isfinite(rates.l2).all()):
             raise out_of_range()
         return rates
 
-    def pull(self, gradient: Floats) -> Floats:
+    def gradient_size(self, gradient: Floats) -> Floats:
         """The size that the KKT conditions bound at a zero: |g|, or max(g, 0) if no unknown may be negative."""
         return np.maximum(gradient, 0.0) if self.net.positive else np.abs(gradient)
 
-    def is_wanted(self, gradient: Floats, alpha: Floats | float, tolerance: float) -> Bools:
+    def violates_kkt(self, gradient: Floats, alpha: Floats | float, tolerance: float) -> Bools:
         """Whether a zero's gradient exceeds its penalty. For the lasso a tie counts, since the zero may win it."""
         l1 = alpha * self.l1
         margin = -np.minimum(_TIED, active_set.TIED_AT_MOST * l1) if self.net.l1_ratio == 1 else tolerance
-        return self.pull(gradient) > l1 + margin
+        return self.gradient_size(gradient) > l1 + margin
 
     def is_accurate(self, alpha: float, active: Ints, gradient: Floats, products: Floats) -> bool:
         """Whether float64 has about 8 digits of a solution, whose `active` columns have these `products`.
@@ -103,8 +105,10 @@ class Rates:
         from scipy.linalg import lapack
 
         l1 = alpha * self.l1
-        limits = np.where((l1 > 0) & (l1 * _MISSED < _GRADIENT_ERROR), l1 - _GRADIENT_ERROR, l1 * (1 + _MISSED))
-        if np.delete(self.pull(gradient) > limits, active).any():
+        limits = np.where(
+            (l1 > 0) & (l1 * _KKT_TOLERANCE < _GRADIENT_ERROR), l1 - _GRADIENT_ERROR, l1 * (1 + _KKT_TOLERANCE)
+        )
+        if np.delete(self.gradient_size(gradient) > limits, active).any():
             return False
         if not len(active):
             return True
@@ -115,9 +119,9 @@ class Rates:
     def entry_alphas(self, gradient: Floats) -> Floats:
         """The alpha below which each unknown would leave zero, given its gradient; 0 if it has no penalty."""
         l1 = max(self.net.l1_ratio, _LEAST_L1_RATIO) * self.full_l1
-        return np.divide(self.pull(gradient), l1, out=np.zeros(np.shape(gradient)), where=l1 > 0)
+        return np.divide(self.gradient_size(gradient), l1, out=np.zeros(np.shape(gradient)), where=l1 > 0)
 
-    def heaviest(self, target: Floats) -> float:
+    def alpha_max(self, target: Floats) -> float:
         """The least alpha that keeps no term; or 1, if no alpha keeps any."""
         return float(self.entry_alphas(target).max(initial=0.0)) or 1.0
 
@@ -128,17 +132,17 @@ class Quadratic:
 
     products: Floats
     target: Floats
-    rates: Rates
+    rates: PenaltyRates
 
-    def along(self, alphas: Floats, start: Floats | None = None) -> Floats:
+    def solve_path(self, alphas: Floats, start: Floats | None = None) -> Floats:
         """Solve for v, (alphas, unknowns), at positive alphas in any order: the largest first, from `start`."""
         p = len(self.target)
         order = np.argsort(-alphas, kind="stable")
         space = active_set.workspace(
-            self.products, self.target, self.rates.order, np.zeros(p) if start is None else start
+            self.products, self.target, self.rates.tie_weights, np.zeros(p) if start is None else start
         )
         falling = np.empty((len(alphas), p))
-        active_set.follow(space, self.rates.l1, self.rates.l2, self.rates.least_sign, alphas[order], falling)
+        active_set.solve_path(space, self.rates.l1, self.rates.l2, self.rates.least_sign, alphas[order], falling)
         values = np.empty_like(falling)
         values[order] = falling
         return values
@@ -159,7 +163,7 @@ class Quadratic:
         return float(len(active) - l2 @ inverse.diagonal())
 
 
-def in_doubt(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
+def inaccurate_positions(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
     """The positions, by falling alpha, at which float64 is inaccurate. Empty if it is accurate at the least alpha."""
     falling: list[int] = np.argsort(-alphas).tolist()
     if not falling or is_accurate(falling[-1]):
@@ -167,23 +171,23 @@ def in_doubt(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
     return [k for k in falling if not is_accurate(k)]
 
 
-def grid(heaviest: float, lightest: float = np.inf) -> Floats:
+def grid(alpha_max: float, alpha_min: float = np.inf) -> Floats:
     """An ascending geometric grid up to `alpha_max`, over the usual range or further down to reach `alpha_min`."""
-    lightest = float(np.clip(lightest, _WIDEST_RANGE * heaviest, USUAL_RANGE * heaviest))
-    if not 0 < lightest < heaviest < np.inf:
+    alpha_min = float(np.clip(alpha_min, _WIDEST_RANGE * alpha_max, USUAL_RANGE * alpha_max))
+    if not 0 < alpha_min < alpha_max < np.inf:
         raise out_of_range()
-    return np.geomspace(lightest, heaviest, GRID_SIZE)
+    return np.geomspace(alpha_min, alpha_max, GRID_SIZE)
 
 
 def longer_grid(alphas: Floats) -> Floats:
     """A `grid` with the same top that goes further down, which columns as alike as those of spectra need."""
-    return grid(alphas[-1], _FURTHER * alphas[0])
+    return grid(alphas[-1], _LONGER_RANGE * alphas[0])
 
 
-def way_down(heaviest: float, alpha: float) -> Floats:
+def grid_down_to(alpha_max: float, alpha: float) -> Floats:
     """An ascending grid from a given alpha to `alpha_max`, along which warm starts reach that alpha."""
-    if alpha >= heaviest:
+    if alpha >= alpha_max:
         return np.array([alpha])
-    alpha_min = max(alpha, _WIDEST_RANGE * heaviest)
-    count = int(np.ceil(_A_DECADE * np.log10(heaviest / alpha_min))) + 1
-    return np.append(alpha, np.geomspace(alpha_min, heaviest, count)[1:])
+    alpha_min = max(alpha, _WIDEST_RANGE * alpha_max)
+    count = int(np.ceil(_ALPHAS_PER_DECADE * np.log10(alpha_max / alpha_min))) + 1
+    return np.append(alpha, np.geomspace(alpha_min, alpha_max, count)[1:])

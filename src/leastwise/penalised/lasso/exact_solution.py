@@ -19,17 +19,17 @@ from leastwise.core.ldl import LDL, NormalEquations
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.grams import Grams
-from leastwise.penalised.lasso.coordinate_descent import Descender
-from leastwise.penalised.lasso.elastic_net import Rates
-from leastwise.penalised.lasso.path import reduced
-from leastwise.penalised.lasso.rows import Point, TrainingRows
+from leastwise.penalised.lasso.coordinate_descent import DescentSolver
+from leastwise.penalised.lasso.elastic_net import PenaltyRates
+from leastwise.penalised.lasso.gram_path import project_out_free
+from leastwise.penalised.lasso.rows import PathPoint, TrainingRows
 from leastwise.penalised.problem import Penalty, gram_about_zero, out_of_range, with_penalty
 from leastwise.sources.columns import EPSILON
 
 _TIED = 1e-13  # of a column's penalty: a gradient that exceeds it by less is equal to it
 _MOST_CHANGES = 100  # of the active set, and one more for each column
 
-_MOST_EXACT = 1_500  # columns
+_MOST_EXACT_COLUMNS = 1_500  # columns
 _TOLERANCE = 1e-12  # by which the KKT conditions may be missed, as a correlation
 _MOST_SWEEPS = 30_000
 
@@ -43,7 +43,7 @@ class Optimum:
     error: float
 
 
-def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats | None = None) -> Optimum:
+def optimum(problem: NormalEquations, rates: PenaltyRates, alpha: float, start: Floats | None = None) -> Optimum:
     """Solve at one alpha by the active-set method in double-double. `rates` are over [1 X].
 
     It starts from the slopes in `start`, or else from the float64 solution. As a rule that active set is already right,
@@ -55,11 +55,11 @@ def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats 
         l2 = alpha * rates.l2 * weight
     if not (np.isfinite(l1).all() and np.isfinite(l2).all()):
         raise out_of_range()
-    after_free = reduced(problem, rates)
+    after_free = project_out_free(problem, rates)
     is_candidate = np.zeros(len(l1), dtype=np.bool_)
     is_candidate[after_free.penalised] = True
-    slopes = after_free.slopes(after_free.quadratic.along(np.array([alpha])))[0] if start is None else start.copy()
-    problem = _as_float64(problem, is_candidate)
+    slopes = after_free.slopes(after_free.quadratic.solve_path(np.array([alpha])))[0] if start is None else start.copy()
+    problem = _with_float64_rounding(problem, is_candidate)
     signs = np.where(is_candidate, np.sign(slopes), 0.0)
     shrunk = with_penalty(problem, l2)
     products = problem.products.symmetrised()
@@ -71,7 +71,7 @@ def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats 
         step, longest = _next_step(factor, slopes, signs, l1)
         if not _advance(slopes, signs, step, longest):
             continue
-        excess = _excess(problem, products, factor, rates, l1)
+        excess = _kkt_violations(problem, products, factor, rates, l1)
         entering = int(np.where(is_candidate & is_zero, np.abs(excess), 0.0).argmax())
         if not (is_candidate & is_zero)[entering] or not excess[entering]:
             return Optimum(factor=factor, l2=l2, error=solution.variance_error_bound)
@@ -79,7 +79,7 @@ def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats 
     raise not_converged(alpha)
 
 
-def _as_float64(problem: NormalEquations, is_penalised: Bools) -> NormalEquations:
+def _with_float64_rounding(problem: NormalEquations, is_penalised: Bools) -> NormalEquations:
     """Cap the penalised columns' rounding at float64's, so that a shorter type's aliases none: the penalty decides."""
     coordinates = problem.coordinates
     squares = problem.products.hi.diagonal()
@@ -95,10 +95,10 @@ def not_converged(alpha: float) -> LeastwiseError:
     )
 
 
-def _with_signs(problem: NormalEquations, pulls: Floats, is_zero: Bools) -> NormalEquations:
+def _with_signs(problem: NormalEquations, l1_terms: Floats, is_zero: Bools) -> NormalEquations:
     """The equations with `l1_terms` taken from X'Wy, and with the zero columns skipped."""
     products = problem.products.copy()
-    products[RESPONSE, PREDICTORS] = products[RESPONSE, PREDICTORS] - pulls
+    products[RESPONSE, PREDICTORS] = products[RESPONSE, PREDICTORS] - l1_terms
     return replace(problem, products=products, skip=problem.skip | np.append(is_zero, values=False))
 
 
@@ -130,7 +130,7 @@ def _advance(slopes: Floats, signs: Floats, step: Floats, longest: float) -> boo
     return False
 
 
-def _excess(problem: NormalEquations, products: DD, factor: LDL, rates: Rates, l1: Floats) -> Floats:
+def _kkt_violations(problem: NormalEquations, products: DD, factor: LDL, rates: PenaltyRates, l1: Floats) -> Floats:
     """By how much each column's product with the residuals exceeds its penalty, with that product's sign.
 
     It is 0 where the Gram's error, or the rounding of the column's own values, could account for it.
@@ -139,12 +139,12 @@ def _excess(problem: NormalEquations, products: DD, factor: LDL, rates: Rates, l
     gradient = (combination @ products).hi[0]
     residual_norm = math.sqrt(max(combination.hi[0] @ gradient, 0.0))
     noise = problem.error * (np.abs(combination.hi[0]) @ problem.error) + problem.rounding * residual_norm
-    excess = rates.pull(gradient[PREDICTORS]) - l1
+    excess = rates.gradient_size(gradient[PREDICTORS]) - l1
     return np.where(excess > _TIED * l1 + noise[PREDICTORS], np.copysign(excess, gradient[PREDICTORS]), 0.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Reported:
+class _Solution:
     """The fit at one alpha. `slopes` are those of [1 X], scaled."""
 
     slopes: DD
@@ -153,30 +153,32 @@ class _Reported:
     error: float
 
 
-def fit_at(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point, grams: Grams) -> tuple[Estimate, float]:
+def fit_at(
+    whole: TrainingRows, penalty: Penalty, alpha: float, near: PathPoint, grams: Grams
+) -> tuple[Estimate, float]:
     """The estimate from rows in memory, and its relative error. `near` is a solution at this alpha or a larger one."""
-    solution = _exactly(whole, penalty, alpha, near.columns) or _by_descent(whole, alpha, near)
+    solution = _solve_exactly(whole, penalty, alpha, near.columns) or _solve_by_descent(whole, alpha, near)
     estimate = whole.problem.estimate(grams, slopes=solution.slopes, rss=solution.rss, rank=solution.rank)
     return estimate, solution.error
 
 
-def exact_point(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point) -> Point:
+def exact_point(whole: TrainingRows, penalty: Penalty, alpha: float, near: PathPoint) -> PathPoint:
     """The path's point at alpha, solved in double-double; or `near`, if the columns become too many."""
-    solution = _exactly(whole, penalty, alpha, near.columns)
+    solution = _solve_exactly(whole, penalty, alpha, near.columns)
     if solution is None:
         return near
     values = whole.values_of(solution.slopes.hi)
     return whole.point(np.arange(len(values)), values, whole.residuals(values))
 
 
-def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) -> _Reported | None:
+def _solve_exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) -> _Solution | None:
     """Solve on a set of columns, adding those that violate the KKT conditions. None if they become too many."""
     columns = np.unique(np.concatenate([[ONES], whole.problem.free.columns, active]))
     rates = whole.tie_broken_rates
-    while len(columns) <= _MOST_EXACT:
-        solution = _on_columns(whole, penalty, alpha, columns)
+    while len(columns) <= _MOST_EXACT_COLUMNS:
+        solution = _solve_on_columns(whole, penalty, alpha, columns)
         values = whole.values_of(solution.slopes.hi)
-        is_violated = rates.is_wanted(whole.gradient(whole.residuals(values)), alpha, _TOLERANCE)
+        is_violated = rates.violates_kkt(whole.gradient(whole.residuals(values)), alpha, _TOLERANCE)
         is_violated[columns] = False
         if not is_violated.any():
             return solution
@@ -184,9 +186,9 @@ def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) 
     return None
 
 
-def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: Ints) -> _Reported:
+def _solve_on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: Ints) -> _Solution:
     """The optimum where only these columns of [1 X] may have a slope. The first is the ones."""
-    gram = gram_about_zero(whole.held.block(columns[1:]))
+    gram = gram_about_zero(whole.data.block(columns[1:]))
     m = len(columns) + 1
     skip = np.zeros(m, dtype=np.bool_)
     skip[ONES] = not penalty.intercept
@@ -200,23 +202,23 @@ def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: In
     )
     best = optimum(problem, whole.slope_rates.take(columns), alpha)
     factor = best.factor
-    slopes = DD.of(np.zeros(len(whole.stretch) - 1))
+    slopes = DD.of(np.zeros(len(whole.inv_norm) - 1))
     slopes[columns] = DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS]
     (rss,), _ = gram.exact_squared_norms(factor.basis[RESPONSE:])
     rank = factor.effective_rank(best.l2)
-    return _Reported(slopes=slopes, rss=float(rss), rank=rank, error=best.error)
+    return _Solution(slopes=slopes, rss=float(rss), rank=rank, error=best.error)
 
 
-def _by_descent(whole: TrainingRows, alpha: float, near: Point) -> _Reported:
+def _solve_by_descent(whole: TrainingRows, alpha: float, near: PathPoint) -> _Solution:
     """Solve by coordinate descent. `rank` counts the slopes, which for the elastic net is an upper bound on its df."""
-    solver = Descender(whole, whole.held.compressed)
+    solver = DescentSolver(whole, whole.data.compressed)
     solver.start_from(near)
     if not solver.solve(alpha, _TOLERANCE, _MOST_SWEEPS):
         raise not_converged(alpha)
-    point = whole.point(np.arange(len(whole.stretch)), solver.values, solver.residuals)
-    return _Reported(
+    point = whole.point(np.arange(len(whole.inv_norm)), solver.values, solver.residuals)
+    return _Solution(
         slopes=DD.of(whole.slopes(point)),
-        rss=float(whole.held.weights @ np.square(solver.residuals / whole.y_stretch)),
-        rank=float(min(len(point.columns) + len(whole.problem.free.columns), len(whole.shares))),
+        rss=float(whole.data.weights @ np.square(solver.residuals / whole.y_inv_norm)),
+        rank=float(min(len(point.columns) + len(whole.problem.free.columns), len(whole.train_weights))),
         error=_TOLERANCE,
     )

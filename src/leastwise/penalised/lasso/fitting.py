@@ -20,9 +20,9 @@ from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso import in_memory
-from leastwise.penalised.lasso.elastic_net import Net, Rates, in_doubt, way_down
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, grid_down_to, inaccurate_positions
 from leastwise.penalised.lasso.exact_solution import optimum
-from leastwise.penalised.lasso.path import LassoPath, ReducedGram, path, reduced, with_rates
+from leastwise.penalised.lasso.gram_path import LassoPath, ReducedGram, equations_and_rates, path, project_out_free
 from leastwise.penalised.lasso.result import NOT_REACHED, LassoSolution
 from leastwise.penalised.problem import Penalty, estimate_of
 from leastwise.penalised.solution import CoefficientPath, Fitted
@@ -46,14 +46,14 @@ class LassoSolver(PathSolver[LassoPath]):
     """The path solver for the objective in `elastic_net` (Tibshirani, 1996; Zou and Hastie, 2005)."""
 
     penalty: Penalty
-    net: Net
+    net: ElasticNetOptions
 
     def path(self, gram: Gram, epsilons: Floats) -> LassoPath:
         with one_blas_thread():
             return path(gram, epsilons, self.penalty, self.net)
 
     def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
-        problem, rates = with_rates(grams.total, grams.epsilons, self.penalty, self.net)
+        problem, rates = equations_and_rates(grams.total, grams.epsilons, self.penalty, self.net)
         with one_blas_thread():
             best = optimum(problem, rates, alpha)
         estimate, rss_error = estimate_of(
@@ -78,7 +78,7 @@ class LassoSolver(PathSolver[LassoPath]):
 
 
 def from_rows(
-    rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: Net
+    rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: ElasticNetOptions
 ) -> Fitted[LassoSolution]:
     """Choose alpha and fit: in memory if the data is large and sparse, wide or too large for Grams, else by Grams."""
 
@@ -115,18 +115,20 @@ def from_rows(
     return held_in_memory(rows, grams, is_dense=is_dense)
 
 
-def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:
+def from_grams(grams: Grams, search: Search, penalty: Penalty, net: ElasticNetOptions) -> Fitted[LassoSolution]:
     return _from_tuned(tune_on_grams(FoldGrams.of(grams), None, search, LassoSolver(penalty, net)))
 
 
-def _coefficients_along(problem: NormalEquations, rates: Rates, after_free: ReducedGram, alphas: Floats) -> Floats:
+def _coefficients_along(
+    problem: NormalEquations, rates: PenaltyRates, after_free: ReducedGram, alphas: Floats
+) -> Floats:
     """The coefficients at each alpha: in float64, or in double-double where that is inaccurate. NaN if that fails."""
     quadratic = after_free.quadratic
-    values = quadratic.along(alphas)
+    values = quadratic.solve_path(alphas)
     slopes = after_free.slopes(values)
     coef = user_units(slopes, problem.coordinates)
     start = None
-    for k in in_doubt(alphas, lambda k: quadratic.is_accurate(alphas[k], values[k])):
+    for k in inaccurate_positions(alphas, lambda k: quadratic.is_accurate(alphas[k], values[k])):
         try:
             factor = optimum(problem, rates, alphas[k], start).factor
         except LeastwiseError:
@@ -140,12 +142,14 @@ def _coefficients_along(problem: NormalEquations, rates: Rates, after_free: Redu
 def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
     estimate = tuned.estimate
     selection = tuned.selection
-    problem, rates = with_rates(tuned.grams.total, tuned.grams.epsilons, tuned.solver.penalty, tuned.solver.net)
+    problem, rates = equations_and_rates(
+        tuned.grams.total, tuned.grams.epsilons, tuned.solver.penalty, tuned.solver.net
+    )
     with one_blas_thread():
-        after_free = reduced(problem, rates)
+        after_free = project_out_free(problem, rates)
         quadratic = after_free.quadratic
         curve = selection.search_curve
-        alphas = curve.alphas if curve else way_down(quadratic.rates.heaviest(quadratic.target), selection.alpha)
+        alphas = curve.alphas if curve else grid_down_to(quadratic.rates.alpha_max(quadratic.target), selection.alpha)
         coef = np.tile(tuned.ols.coef if tuned.ols else np.nan * estimate.coef, (len(alphas), 1))
         is_shrunk = alphas > 0
         coef[is_shrunk] = _coefficients_along(problem, rates, after_free, alphas[is_shrunk])
@@ -166,6 +170,6 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         net=tuned.solver.net,
         path=CoefficientPath(alphas, np.arange(len(estimate.coef)), coef + 0.0),
         counts=np.where(np.isnan(coef).all(axis=1), NOT_REACHED, counts),
-        pulls=kkt_gradient,
+        kkt_gradient=kkt_gradient,
     )
     return Fitted(tuned.grams, solution, tuned.error)

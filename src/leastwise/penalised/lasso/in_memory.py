@@ -16,11 +16,18 @@ from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso import exact_solution
 from leastwise.penalised.lasso.coordinate_descent import CoordinateDescent
-from leastwise.penalised.lasso.elastic_net import USUAL_RANGE, Net, grid, in_doubt, longer_grid, way_down
+from leastwise.penalised.lasso.elastic_net import (
+    USUAL_RANGE,
+    ElasticNetOptions,
+    grid,
+    grid_down_to,
+    inaccurate_positions,
+    longer_grid,
+)
 from leastwise.penalised.lasso.exact_solution import not_converged
 from leastwise.penalised.lasso.result import NOT_REACHED, LassoSolution
-from leastwise.penalised.lasso.rows import HeldRows, Point, TrainingRows
-from leastwise.penalised.lasso.screening import Crowded, Screening
+from leastwise.penalised.lasso.rows import PathPoint, RowsInMemory, TrainingRows
+from leastwise.penalised.lasso.screening import WorkingSetMethod, WorkingSetTooLarge
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.threads import one_blas_thread, ordered_map
@@ -35,12 +42,12 @@ _CLEARLY_WORSE = 1.02  # times the least error
 _WELL_BELOW = 0.7  # times the best alpha
 
 MAX_FREE_CELLS = 2 * 10**7  # unpenalised columns x (rows + columns), which each fold holds
-_LET_IN = 10  # the alpha at which a column enters, over the one that leaves it nine tenths of its effect
+_ENTRY_RATIO = 10  # the alpha at which a column enters, over the one that leaves it nine tenths of its effect
 _JUST_ENTERED = 1.01  # times the least alpha, which is the entry alpha of every column that is active there
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Folded:
+class Folds:
     """The `count` folds, and their held-out `weights`. `training` makes one fold's training set."""
 
     count: int
@@ -49,11 +56,11 @@ class Folded:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Trace(Validator):
+class SolvedPaths(Validator):
     """The paths at the falling `alphas` that all reached: `points` on all the rows, and `mse`, (folds, alphas)."""
 
     alphas: Floats
-    points: list[Point]
+    points: list[PathPoint]
     mse: Floats
     fold_weights: Floats
     rows: int
@@ -84,34 +91,34 @@ def needs_folds() -> LeastwiseError:
     )
 
 
-def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, stop_below: float = 0.0) -> Trace:
+def solve_paths(whole: TrainingRows, folds: Folds, alphas: Floats, *, stop_below: float = 0.0) -> SolvedPaths:
     """Solve every path along falling `alphas`: by working sets if the rows allow, and else by coordinate descent.
 
     Under `stop_below`, coordinate descent ends once the held-out error has clearly risen.
     """
-    if whole.held.is_dense:
+    if whole.data.is_dense:
         try:
-            return _trace(Screening, whole, folds, alphas, step=len(alphas), stop_below=0.0)
-        except Crowded:
+            return _solve_paths_by(WorkingSetMethod, whole, folds, alphas, step=len(alphas), stop_below=0.0)
+        except WorkingSetTooLarge:
             pass
-    return _trace(CoordinateDescent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, stop_below=stop_below)
+    return _solve_paths_by(CoordinateDescent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, stop_below=stop_below)
 
 
-def _trace(
-    method: type[Screening | CoordinateDescent],
+def _solve_paths_by(
+    method: type[WorkingSetMethod | CoordinateDescent],
     whole: TrainingRows,
-    folds: Folded,
+    folds: Folds,
     alphas: Floats,
     *,
     step: int,
     stop_below: float,
-) -> Trace:
+) -> SolvedPaths:
     """Solve every path by one method. The first few folds go with all the rows, and decide how far the others go."""
     numbers = range(folds.count)
     first = list(ordered_map(folds.training, numbers[:_FOLDS_AT_A_TIME]))
     weights = folds.weights[: len(first)]
 
-    def has_risen(paths: list[list[Point]]) -> bool:
+    def has_risen(paths: list[list[PathPoint]]) -> bool:
         return bool(first) and alphas[len(paths[0]) - 1] < stop_below and _has_risen(alphas, weights, paths[1:])
 
     points, *by_fold = _follow(method([whole, *first]), alphas, step, has_risen)
@@ -122,21 +129,21 @@ def _trace(
     count = min([len(points), *map(len, mse)])
     if not count:
         raise not_converged(float(alphas[0]))
-    return Trace(
+    return SolvedPaths(
         alphas=alphas[:count],
         points=points[:count],
         mse=np.array([path[:count] for path in mse]).reshape(folds.count, count),
         fold_weights=folds.weights,
-        rows=len(whole.shares),
+        rows=len(whole.train_weights),
     )
 
 
 def _follow(
-    method: Screening | CoordinateDescent,
+    method: WorkingSetMethod | CoordinateDescent,
     alphas: Floats,
     step: int,
-    is_enough: Callable[[list[list[Point]]], bool] = lambda _: False,
-) -> list[list[Point]]:
+    is_enough: Callable[[list[list[PathPoint]]], bool] = lambda _: False,
+) -> list[list[PathPoint]]:
     """Advance `step` alphas at a time until a path fails or `is_enough`, and return equally long paths."""
     paths = method.advance(alphas[:step])
     for start in range(step, len(alphas), step):
@@ -147,7 +154,7 @@ def _follow(
     return [path[:count] for path in paths]
 
 
-def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[Point]]) -> bool:
+def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[PathPoint]]) -> bool:
     errors = weights @ np.array([[point.mse for point in path] for path in by_fold])
     best = errors.argmin()
     last = len(errors) - 1
@@ -155,7 +162,7 @@ def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[Point]]) -> b
 
 
 def fit(
-    grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty, net: Net, *, is_dense: bool
+    grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty, net: ElasticNetOptions, *, is_dense: bool
 ) -> Fitted[LassoSolution]:
     """Choose alpha and fit. `grams` holds no sums here, only the layout and the counts."""
     plan = search.fold_plan
@@ -163,16 +170,18 @@ def fit(
         raise needs_folds()
     _check_free_columns(len(penalty.unpenalized), grams)
     pieces = rows.pieces()
-    data = (HeldRows.dense if is_dense else HeldRows.sparse)([piece.block for piece in pieces], grams.epsilons, penalty)
+    data = (RowsInMemory.dense if is_dense else RowsInMemory.sparse)(
+        [piece.block for piece in pieces], grams.epsilons, penalty
+    )
     every_row = np.ones(len(data.weights), dtype=np.bool_)
     with one_blas_thread():
         whole = TrainingRows.of(data, penalty, net, every_row, ~every_row)
         alphas = _alphas(whole, search)
-        folds = _folded(data, penalty, net, RowSplits.of(pieces, plan) if plan else None)
+        folds = _folds_of(data, penalty, net, RowSplits.of(pieces, plan) if plan else None)
         if search.alpha is None and search.grid is None:
-            solved = _along_own_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
+            solved = _on_default_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
         else:
-            solved = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1])
+            solved = solve_paths(whole, folds, np.unique(alphas[alphas > 0])[::-1])
         selection, _ = search.select(solved)
         near = solved.points[np.count_nonzero(solved.alphas >= selection.alpha) - 1]
         estimate, error = exact_solution.fit_at(whole, penalty, selection.alpha, near, grams)
@@ -182,7 +191,7 @@ def fit(
         path, counts = _path(whole, penalty, solved, curve.alphas if curve else alphas, estimate, selection.alpha)
     if plan:
         selection = replace(
-            selection, dependence=row_splits.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
+            selection, dependence=row_splits.dependence(residuals * np.sqrt(whole.train_weights), pieces, plan)
         )
     full_l1 = whole.rates.full_l1[PREDICTORS]
     solution = LassoSolution(
@@ -192,37 +201,37 @@ def fit(
         net=net,
         path=path,
         counts=counts,
-        pulls=np.divide(gradient, full_l1, out=np.zeros(len(gradient)), where=full_l1 > 0),
+        kkt_gradient=np.divide(gradient, full_l1, out=np.zeros(len(gradient)), where=full_l1 > 0),
     )
     return Fitted(grams, solution, error)
 
 
-def _along_own_grid(
-    whole: TrainingRows, folds: Folded, search: Search, alphas: Floats, *, is_standardised: bool
-) -> Trace:
+def _on_default_grid(
+    whole: TrainingRows, folds: Folds, search: Search, alphas: Floats, *, is_standardised: bool
+) -> SolvedPaths:
     """Solve on the default grid, and lower if dense rows' error still falls or columns in small units were omitted."""
-    solved = trace(whole, folds, alphas[::-1], stop_below=np.inf)
+    solved = solve_paths(whole, folds, alphas[::-1], stop_below=np.inf)
     curve = search.select(solved)[0].curve
-    if whole.held.is_dense and curve and curve.is_still_falling:
-        solved = trace(whole, folds, longer_grid(alphas)[::-1], stop_below=np.inf)
-    while not is_standardised and (entry := _entry_of_overlooked(whole, solved)):
-        lower = trace(whole, folds, grid(alphas[-1], USUAL_RANGE * entry)[::-1], stop_below=entry / _LET_IN)
+    if whole.data.is_dense and curve and curve.is_still_falling:
+        solved = solve_paths(whole, folds, longer_grid(alphas)[::-1], stop_below=np.inf)
+    while not is_standardised and (entry := _entry_alpha_of_omitted(whole, solved)):
+        lower = solve_paths(whole, folds, grid(alphas[-1], USUAL_RANGE * entry)[::-1], stop_below=entry / _ENTRY_RATIO)
         if lower.alphas[-1] >= solved.alphas[-1]:
             break
         solved = lower
-        if solved.alphas[-1] > entry / _LET_IN:  # coordinate descent did not converge, or the grid ended
+        if solved.alphas[-1] > entry / _ENTRY_RATIO:  # coordinate descent did not converge, or the grid ended
             break
     return solved
 
 
-def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
+def _entry_alpha_of_omitted(whole: TrainingRows, solved: SolvedPaths) -> float | None:
     """The least entry alpha of the columns that the path never reached but a score test at its best fit calls for."""
-    best = traced.points[int((traced.fold_weights @ traced.mse).argmin())]
+    best = solved.points[int((solved.fold_weights @ solved.mse).argmin())]
     residuals = whole.residuals_at(best)
     entries = whole.rates.entry_alphas(whole.gradient(residuals))
-    unreached = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
-    means = whole.shares @ whole.held.z * (ONES in whole.problem.free.columns)
-    scores = squared_scores(whole.held.z, whole.shares * residuals, means)
+    unreached = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * solved.alphas[-1]))
+    means = whole.train_weights @ whole.data.z * (ONES in whole.problem.free.columns)
+    scores = squared_scores(whole.data.z, whole.train_weights * residuals, means)
     squares = whole.rates.full_l1[unreached] ** -2.0
     omitted = unreached[omitted_columns(scores[unreached], squares, len(residuals))]
     return float(entries[omitted].min()) if len(omitted) else None
@@ -246,38 +255,38 @@ def _alphas(whole: TrainingRows, search: Search) -> Floats:
         if not search.grid.any():
             raise LeastwiseError("Alpha 0 is least squares, for which the columns are too many. Give alphas above 0.")
         return search.grid
-    alpha_max = whole.rates.heaviest(whole.gradient(whole.response))
-    return grid(alpha_max) if search.alpha is None else way_down(alpha_max, search.alpha)
+    alpha_max = whole.rates.alpha_max(whole.gradient(whole.response))
+    return grid(alpha_max) if search.alpha is None else grid_down_to(alpha_max, search.alpha)
 
 
-def _folded(held: HeldRows, penalty: Penalty, net: Net, splits: RowSplits | None) -> Folded:
+def _folds_of(data: RowsInMemory, penalty: Penalty, net: ElasticNetOptions, splits: RowSplits | None) -> Folds:
     def training(fold: int) -> TrainingRows:
         assert splits
-        return TrainingRows.of(held, penalty, net, *splits.masks(fold))
+        return TrainingRows.of(data, penalty, net, *splits.masks(fold))
 
-    weights = splits.held_out_weights(held.weights) if splits else np.zeros(0)
-    return Folded(count=len(weights), training=training, weights=weights)
+    weights = splits.held_out_weights(data.weights) if splits else np.zeros(0)
+    return Folds(count=len(weights), training=training, weights=weights)
 
 
-def _accurate_points(whole: TrainingRows, penalty: Penalty, traced: Trace) -> dict[float, Point]:
+def _accurate_points(whole: TrainingRows, penalty: Penalty, solved: SolvedPaths) -> dict[float, PathPoint]:
     """The path's points by alpha. On dense rows, those that are inaccurate in float64 are solved again exactly."""
-    points = dict(zip(traced.alphas.tolist(), traced.points, strict=True))
-    if not whole.held.is_dense:
+    points = dict(zip(solved.alphas.tolist(), solved.points, strict=True))
+    if not whole.data.is_dense:
         return points
-    for k in in_doubt(traced.alphas, lambda k: whole.is_accurate(traced.alphas[k], traced.points[k])):
-        alpha = float(traced.alphas[k])
+    for k in inaccurate_positions(solved.alphas, lambda k: whole.is_accurate(solved.alphas[k], solved.points[k])):
+        alpha = float(solved.alphas[k])
         try:
-            points[alpha] = exact_solution.exact_point(whole, penalty, alpha, traced.points[k])
+            points[alpha] = exact_solution.exact_point(whole, penalty, alpha, solved.points[k])
         except LeastwiseError:
             del points[alpha]
     return points
 
 
 def _path(
-    whole: TrainingRows, penalty: Penalty, traced: Trace, alphas: Floats, estimate: Estimate, alpha: float
+    whole: TrainingRows, penalty: Penalty, solved: SolvedPaths, alphas: Floats, estimate: Estimate, alpha: float
 ) -> tuple[CoefficientPath, Ints]:
     """The coefficient path of the terms kept, then of those strongest anywhere; and the counts of non-zero slopes."""
-    points = _accurate_points(whole, penalty, traced)
+    points = _accurate_points(whole, penalty, solved)
     strength = np.zeros(len(estimate.coef))
     for point in points.values():
         strength[point.columns] = np.maximum(strength[point.columns], np.abs(point.values))
@@ -293,7 +302,7 @@ def _path(
         if each == alpha:
             all_coef = estimate.coef
         elif each in points:
-            all_coef = user_units(whole.slopes(points[each]), whole.held.coordinates)
+            all_coef = user_units(whole.slopes(points[each]), whole.data.coordinates)
         else:
             continue
         coef[k] = all_coef[columns]
@@ -305,7 +314,7 @@ def held_out_residuals(
     blocks: list[Block],
     epsilons: Floats,
     penalty: Penalty,
-    net: Net,
+    net: ElasticNetOptions,
     falling: Floats,
     splits: RowSplits,
     *,
@@ -315,14 +324,14 @@ def held_out_residuals(
 
     Those are the alphas of the fit's own path, so that coordinate descent ends where it did among equal minima.
     """
-    data = (HeldRows.dense if is_dense else HeldRows.sparse)(blocks, epsilons, penalty)
+    data = (RowsInMemory.dense if is_dense else RowsInMemory.sparse)(blocks, epsilons, penalty)
 
     def training(fold: int) -> TrainingRows:
         return TrainingRows.of(data, penalty, net, *splits.masks(fold))
 
     def of_fold(fold: int) -> Floats:
         train = training(fold)
-        solved = trace(train, Folded(count=0, training=training, weights=np.zeros(0)), falling)
+        solved = solve_paths(train, Folds(count=0, training=training, weights=np.zeros(0)), falling)
         if len(solved.points) < len(falling):
             raise not_converged(float(falling[-1]))
         residuals = data.z @ np.append(-train.slopes(solved.points[-1]), 1.0)

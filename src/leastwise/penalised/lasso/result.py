@@ -18,7 +18,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
-from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import CoefficientPath, PenalisedParts, PenalisedSolution
 from leastwise.penalised.tuning import is_best_held_dense
@@ -41,10 +41,10 @@ class LassoSolution(PenalisedSolution):
     compare it with alpha. Leverages and intervals are those of the columns kept, as if they had been chosen beforehand.
     """
 
-    net: Net
+    net: ElasticNetOptions
     path: CoefficientPath
     counts: Ints
-    pulls: Floats
+    kkt_gradient: Floats
 
     @property
     def alphas(self) -> Floats:
@@ -63,7 +63,7 @@ class LassoSolution(PenalisedSolution):
         estimate = self.estimate
         if not estimate.is_wide:
             return rows.map(lambda piece: (piece, estimate.whitened_lengths(piece.block)))
-        from leastwise.penalised.lasso.rows import HeldRows
+        from leastwise.penalised.lasso.rows import RowsInMemory
 
         columns = np.union1d(
             np.flatnonzero(estimate.coef), self.penalty.free_columns(estimate.moments, estimate.epsilons)
@@ -77,13 +77,13 @@ class LassoSolution(PenalisedSolution):
                 f"Leverages take a dense array of the {len(columns):,} columns that the fit kept, and the limits are "
                 f"{guards.MAX_COLUMNS:,} columns and {guards.MAX_DENSIFIED_CELLS:,} cells. Refit with a larger alpha."
             )
-        data = HeldRows.sparse([piece.block for piece in pieces], estimate.epsilons, self.penalty)
+        data = RowsInMemory.sparse([piece.block for piece in pieces], estimate.epsilons, self.penalty)
         scales = (self.scales * data.coordinates.scale[PREDICTORS])[columns]
         penalties = self.selection.alpha * (1 - self.net.l1_ratio) * data.weights.sum()
         stacked = np.vstack(
             [data.columns(columns) * np.sqrt(data.weights)[:, None], np.diag(np.sqrt(penalties) * scales)]
         )
-        leverage = _squared_lengths_in_basis(stacked)[: len(data.weights)]
+        leverage = _hat_diagonal(stacked)[: len(data.weights)]
         return zip(pieces, np.split(leverage / data.weights, ends), strict=False)
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
@@ -117,7 +117,7 @@ class LassoSolution(PenalisedSolution):
         return self.estimate.n - 1 if self.estimate.is_wide else self.estimate.df_resid
 
 
-def _squared_lengths_in_basis(columns: Floats) -> Floats:
+def _hat_diagonal(columns: Floats) -> Floats:
     """The diagonal of the hat matrix of these columns, which may be dependent."""
     from scipy.linalg import orth
 

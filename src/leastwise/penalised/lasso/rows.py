@@ -14,20 +14,20 @@ from leastwise.core.coordinates import ONES, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.penalised import dense
-from leastwise.penalised.lasso.elastic_net import Net, Rates
+from leastwise.penalised import wide_matrix
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates
 from leastwise.penalised.problem import Penalty, RowProblem
 from leastwise.penalised.sparse.design import gather, sparse_block
 
 _CANCELLING = 1e-3  # of a mean square: if the projection leaves less, that is computed again from the rows
-_NOTHING_LEFT = 1e-11  # of a column's norm
+_NEGLIGIBLE_NORM = 1e-11  # of a column's norm
 _CELLS_AT_A_TIME = 2**22
 _PROBES = 2
 _SAME_KEY = 1e-11  # of a unit column's product with a probe, which is about 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HeldRows:
+class RowsInMemory:
     """All the rows, as z = [1 X y] in `coordinates`: an array, or a SciPy array of compressed columns.
 
     `weights` are scaled. `moments` gives those of the rows that a mask selects.
@@ -40,26 +40,26 @@ class HeldRows:
     moments: Callable[[Bools], Moments]
 
     @staticmethod
-    def dense(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> HeldRows:
-        wide = dense.gather(blocks, epsilons, penalty)
-        return HeldRows(
+    def dense(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> RowsInMemory:
+        wide = wide_matrix.gather(blocks, epsilons, penalty)
+        return RowsInMemory(
             z=wide.z, weights=wide.weights, coordinates=wide.coordinates, epsilons=epsilons, moments=wide.moments
         )
 
     @staticmethod
-    def sparse(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> HeldRows:
+    def sparse(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> RowsInMemory:
         from scipy import sparse
 
         design = gather(blocks, may_shift=penalty.centred)
         stored = design.as_scipy().tocsc()
-        counts = design.spread(np.diff(stored.indptr)).astype(stored.indptr.dtype)
+        counts = design.expand(np.diff(stored.indptr)).astype(stored.indptr.dtype)
         starts = np.append(0, counts.cumsum()).astype(stored.indptr.dtype)
-        return HeldRows(
+        return RowsInMemory(
             z=sparse.csc_array((stored.data, stored.indices, starts), shape=(stored.shape[0], design.full_width)),
             weights=design.weights,
-            coordinates=design.spread_coordinates(),
+            coordinates=design.full_coordinates(),
             epsilons=epsilons,
-            moments=lambda rows: design.spread_moments(design.rows(np.flatnonzero(rows)).moments()),
+            moments=lambda rows: design.full_moments(design.rows(np.flatnonzero(rows)).moments()),
         )
 
     @property
@@ -98,51 +98,51 @@ class TrainingRows:
     unless all are 0. `slope_rates` are over [1 X], and `rates` over the unknowns, numbered as the columns of z.
     """
 
-    held: HeldRows
-    shares: Floats
-    test_shares: Floats
+    data: RowsInMemory
+    train_weights: Floats
+    test_weights: Floats
     problem: RowProblem
-    free_vectors: Floats
-    on_free: Floats
-    stretch: Floats
-    y_stretch: float
+    free_basis: Floats
+    free_coef: Floats
+    inv_norm: Floats
+    y_inv_norm: float
     response: Floats
-    slope_rates: Rates
-    rates: Rates
+    slope_rates: PenaltyRates
+    rates: PenaltyRates
 
     @staticmethod
-    def of(held: HeldRows, penalty: Penalty, net: Net, train: Bools, test: Bools) -> TrainingRows:
-        coordinates = held.coordinates
-        weights = _shares(held.weights, train)
+    def of(data: RowsInMemory, penalty: Penalty, net: ElasticNetOptions, train: Bools, test: Bools) -> TrainingRows:
+        coordinates = data.coordinates
+        weights = _normalised_weights(data.weights, train)
         problem = RowProblem.of(
-            penalty, coordinates, held.epsilons, held.moments(train), lambda columns: held.block(columns).only(train)
+            penalty, coordinates, data.epsilons, data.moments(train), lambda columns: data.block(columns).only(train)
         )
         scales = problem.scales / coordinates.weight_scale
-        free_basis = (DD.of(held.columns(problem.free.columns)) @ problem.free.combinations.T).hi
-        free_basis /= _mean_norms(problem)
-        free_coef = np.ascontiguousarray(held.z.T @ (free_basis * weights[:, None]))
-        norms = _remaining_lengths(held, weights, problem.moments, free_basis, free_coef)
+        free_basis = (DD.of(data.columns(problem.free.columns)) @ problem.free.combinations.T).hi
+        free_basis /= _basis_norms(problem)
+        free_coef = np.ascontiguousarray(data.z.T @ (free_basis * weights[:, None]))
+        norms = _projected_norms(data, weights, problem.moments, free_basis, free_coef)
         is_unknown = np.append(scales > 0, values=False) & (norms > 0)
         inv_norm = np.divide(1.0, norms, out=np.zeros(len(norms)), where=is_unknown)
         y_inv_norm = 1 / float(norms[RESPONSE]) if norms[RESPONSE] else 1.0
-        y_rest = held.columns(held.y_column)[:, 0] - free_basis @ free_coef[RESPONSE]
+        y_rest = data.columns(data.y_column)[:, 0] - free_basis @ free_coef[RESPONSE]
         y_scale = float(coordinates.scale[RESPONSE])
         return TrainingRows(
-            held=held,
-            shares=weights,
-            test_shares=_shares(held.weights, test),
+            data=data,
+            train_weights=weights,
+            test_weights=_normalised_weights(data.weights, test),
             problem=problem,
-            free_vectors=free_basis,
-            on_free=free_coef,
-            stretch=inv_norm,
-            y_stretch=y_inv_norm,
+            free_basis=free_basis,
+            free_coef=free_coef,
+            inv_norm=inv_norm,
+            y_inv_norm=y_inv_norm,
             response=y_rest * y_inv_norm if norms[RESPONSE] else np.where(train, 0.0, y_rest),
             slope_rates=net.rates(scales, y_scale),
-            rates=net.rates(np.append(scales, 0.0), y_scale).at_unit_length(inv_norm, y_inv_norm),
+            rates=net.rates(np.append(scales, 0.0), y_scale).at_unit_norm(inv_norm, y_inv_norm),
         )
 
     @cached_property
-    def tie_broken_rates(self) -> Rates:
+    def tie_broken_rates(self) -> PenaltyRates:
         """`rates`, but doubled for a column that duplicates an earlier one, which keeps it out.
 
         Duplicates are equal or opposite in the training rows, and have one penalty. Random projections find them.
@@ -150,74 +150,74 @@ class TrainingRows:
         rates = self.rates
         if rates.net.l1_ratio < 1:
             return rates
-        probes = np.random.default_rng(0).standard_normal((_PROBES, len(self.shares)))
-        probes /= np.sqrt(np.square(self.shares).sum())
+        probes = np.random.default_rng(0).standard_normal((_PROBES, len(self.train_weights)))
+        probes /= np.sqrt(np.square(self.train_weights).sum())
         keys = np.array([self.gradient(probe) for probe in probes])
         if not rates.net.positive:
             keys *= np.sign(keys[0])
-        unknowns = np.flatnonzero(self.stretch)
+        unknowns = np.flatnonzero(self.inv_norm)
         keys = np.vstack([keys[:, unknowns], np.log(rates.full_l1[unknowns])])
         by_key = np.argsort(keys[0] + keys[-1])
         is_new = (np.abs(np.diff(keys[:, by_key], prepend=np.inf)) > _SAME_KEY).any(axis=0)
         in_order = unknowns[by_key]
-        factors = np.where(self.stretch > 0, 2.0, 1.0)
+        factors = np.where(self.inv_norm > 0, 2.0, 1.0)
         if len(unknowns):
             factors[np.minimum.reduceat(in_order, np.flatnonzero(is_new))] = 1.0
         return replace(rates, full_l1=rates.full_l1 * factors)
 
     def unit_columns(self, numbers: Ints) -> Floats:
         """The columns r_j / |r_j| of these unknowns, (n, numbers)."""
-        values = self.held.columns(numbers)
-        values -= self.free_vectors @ self.on_free[numbers].T
-        values *= self.stretch[numbers]
+        values = self.data.columns(numbers)
+        values -= self.free_basis @ self.free_coef[numbers].T
+        values *= self.inv_norm[numbers]
         return values
 
     def residuals(self, values: Floats) -> Floats:
         """The residuals of every row, (n,): `response` less the unknowns' columns times `values`."""
-        amounts = values * self.stretch
-        residuals: Floats = self.response - self.held.z @ amounts + self.free_vectors @ (amounts @ self.on_free)
+        amounts = values * self.inv_norm
+        residuals: Floats = self.response - self.data.z @ amounts + self.free_basis @ (amounts @ self.free_coef)
         return residuals
 
-    def residuals_at(self, point: Point) -> Floats:
-        values = np.zeros(len(self.stretch))
+    def residuals_at(self, point: PathPoint) -> Floats:
+        values = np.zeros(len(self.inv_norm))
         values[point.columns] = point.values
         return self.residuals(values)
 
-    def is_accurate(self, alpha: float, point: Point) -> bool:
+    def is_accurate(self, alpha: float, point: PathPoint) -> bool:
         """Whether float64 has about 8 digits of this solution."""
-        weighted = self.unit_columns(point.columns) * np.sqrt(self.shares)[:, None]
+        weighted = self.unit_columns(point.columns) * np.sqrt(self.train_weights)[:, None]
         gradient = self.gradient(self.residuals_at(point))
         return self.rates.is_accurate(alpha, point.columns, gradient, weighted.T @ weighted)
 
     def gradient(self, residuals: Floats) -> Floats:
         """Each unknown's product with the residuals."""
-        weighted = residuals * self.shares
-        gradient: Floats = (self.held.z.T @ weighted - self.on_free @ (weighted @ self.free_vectors)) * self.stretch
+        weighted = residuals * self.train_weights
+        gradient: Floats = (self.data.z.T @ weighted - self.free_coef @ (weighted @ self.free_basis)) * self.inv_norm
         return gradient
 
-    def point(self, columns: Ints, values: Floats, residuals: Floats) -> Point:
+    def point(self, columns: Ints, values: Floats, residuals: Floats) -> PathPoint:
         is_active = values != 0
-        mse = float(self.test_shares @ np.square(residuals / self.y_stretch))
-        return Point(columns=columns[is_active], values=values[is_active], mse=mse)
+        mse = float(self.test_weights @ np.square(residuals / self.y_inv_norm))
+        return PathPoint(columns=columns[is_active], values=values[is_active], mse=mse)
 
     def values_of(self, slopes: Floats) -> Floats:
         """All the unknowns, from the scaled slopes of [1 X]."""
-        amounts = np.append(slopes, 0.0) * self.y_stretch
-        values: Floats = np.divide(amounts, self.stretch, out=np.zeros(len(amounts)), where=self.stretch > 0)
+        amounts = np.append(slopes, 0.0) * self.y_inv_norm
+        values: Floats = np.divide(amounts, self.inv_norm, out=np.zeros(len(amounts)), where=self.inv_norm > 0)
         return values
 
-    def slopes(self, point: Point) -> Floats:
+    def slopes(self, point: PathPoint) -> Floats:
         """The scaled slopes of [1 X] at a point, the unpenalised ones included."""
-        penalised = point.values * self.stretch[point.columns] / self.y_stretch
-        slopes = np.zeros(len(self.stretch) - 1)
+        penalised = point.values * self.inv_norm[point.columns] / self.y_inv_norm
+        slopes = np.zeros(len(self.inv_norm) - 1)
         slopes[point.columns] = penalised
-        along_free = (self.on_free[RESPONSE] - penalised @ self.on_free[point.columns]) / _mean_norms(self.problem)
+        along_free = (self.free_coef[RESPONSE] - penalised @ self.free_coef[point.columns]) / _basis_norms(self.problem)
         slopes[self.problem.free.columns] = along_free @ self.problem.free.combinations.hi
         return slopes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Point:
+class PathPoint:
     """A solution: the unknowns that are not zero, and the mean square of the held-out rows' scaled residuals."""
 
     columns: Ints
@@ -225,30 +225,30 @@ class Point:
     mse: float
 
 
-def _mean_norms(problem: RowProblem) -> Floats:
+def _basis_norms(problem: RowProblem) -> Floats:
     """The root mean square of each vector of the orthogonal basis of the unpenalised columns."""
     return np.asarray(np.sqrt(problem.free.pivots / problem.coordinates.scale_weights(problem.moments.weight)))
 
 
-def _shares(weights: Floats, rows: Bools) -> Floats:
+def _normalised_weights(weights: Floats, rows: Bools) -> Floats:
     chosen = np.where(rows, weights, 0.0)
     normalised: Floats = chosen / (chosen.sum() or 1.0)
     return normalised
 
 
-def _remaining_lengths(
-    held: HeldRows, shares: Floats, moments: Moments, free_vectors: Floats, on_free: Floats
+def _projected_norms(
+    data: RowsInMemory, weights: Floats, moments: Moments, free_basis: Floats, free_coef: Floats
 ) -> Floats:
     """The norm |r_j| of each column of z after the projection; 0 if that could be rounding."""
-    coordinates = held.coordinates
+    coordinates = data.coordinates
     full_norms = np.hypot(moments.sd, moments.mean - coordinates.origin) * coordinates.scale
     full_norms[ONES] = 1.0
-    squares = np.square(full_norms) - np.square(on_free).sum(axis=1)
+    squares = np.square(full_norms) - np.square(free_coef).sum(axis=1)
     cancelling = np.flatnonzero(squares < _CANCELLING * np.square(full_norms))
-    step = max(_CELLS_AT_A_TIME // len(shares), 1)
+    step = max(_CELLS_AT_A_TIME // len(weights), 1)
     for start in range(0, len(cancelling), step):
         columns = cancelling[start : start + step]
-        squares[columns] = shares @ np.square(held.columns(columns) - free_vectors @ on_free[columns].T)
+        squares[columns] = weights @ np.square(data.columns(columns) - free_basis @ free_coef[columns].T)
     norms = np.sqrt(squares)
-    rounding = held.epsilons * np.hypot(moments.sd, moments.mean) * coordinates.scale
-    return np.where(norms > _NOTHING_LEFT * full_norms + rounding, norms, 0.0)
+    rounding = data.epsilons * np.hypot(moments.sd, moments.mean) * coordinates.scale
+    return np.where(norms > _NEGLIGIBLE_NORM * full_norms + rounding, norms, 0.0)

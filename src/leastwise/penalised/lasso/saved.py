@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.model.saved.records import Packed, require
-from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.lasso.result import NOT_REACHED, LassoFit, LassoParts, LassoSolution
 from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
@@ -37,7 +37,7 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
             positive=lasso.net.positive,
             path=PathRecord.of_path(lasso.path),
             kept=lasso.counts.tolist(),
-            pulls=Packed.of(lasso.pulls),
+            pulls=Packed.of(lasso.kkt_gradient),
             orders_ties=lasso.net.orders_ties,
         )
 
@@ -52,10 +52,10 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
             estimate=common["estimate"],
             ols_coef=self.restore_ols_coef(),
             ols_gcv=float(self.ols_gcv),
-            net=Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties),
+            net=ElasticNetOptions(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties),
             path=self.path.restore_path(m),
             counts=np.array(self.kept),
-            pulls=self.pulls.floats((m - 1,), "pulls"),
+            kkt_gradient=self.pulls.floats((m - 1,), "pulls"),
         )
         parts = LassoParts(**common, solution=solution)
         return LassoFit(parts)

@@ -1,4 +1,4 @@
-"""The lasso path by working sets, for dense rows with too many columns for a Gram.
+"""Screening for the lasso: its path by working sets, for dense rows with too many columns for a Gram.
 
 Only a working set's products are ever formed: the active columns, and those most likely to join them. A few alphas are
 solved on it by the active-set method. The KKT conditions of every other column are then checked, and an alpha that
@@ -11,39 +11,39 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.penalised.dense import STRIP
 from leastwise.penalised.lasso.elastic_net import Quadratic
-from leastwise.penalised.lasso.rows import Point, TrainingRows
+from leastwise.penalised.lasso.rows import PathPoint, TrainingRows
+from leastwise.penalised.wide_matrix import STRIP
 from leastwise.threads import ordered_map
 
-_ALPHAS_A_ROUND = 4
+_ALPHAS_PER_ROUND = 4
 _FEWEST_CANDIDATES = 100  # columns of a working set besides the active ones
-_CANDIDATES_AN_ACTIVE = 0.5
+_CANDIDATES_PER_ACTIVE = 0.5
 _LARGEST_WORKING_SET = 3_000
 _TOLERANCE = 1e-13  # by which a gradient may exceed its penalty
 
 
-class Crowded(Exception):
+class WorkingSetTooLarge(Exception):
     """So many columns are active that their products would cost more than coordinate descent."""
 
 
-class Screening:
+class WorkingSetMethod:
     """The paths of several training sets on the same rows, followed from the largest alpha down."""
 
     def __init__(self, trainings: list[TrainingRows]) -> None:
-        self._z = trainings[0].held.z
-        self._walkers = list(ordered_map(_Walker, trainings))
+        self._z = trainings[0].data.z
+        self._sets = list(ordered_map(_WorkingSet, trainings))
 
-    def advance(self, alphas: Floats) -> list[list[Point]]:
+    def advance(self, alphas: Floats) -> list[list[PathPoint]]:
         """Each training set's solutions at these further alphas, which fall."""
-        for each in self._walkers:
+        for each in self._sets:
             each.begin(alphas)
-        busy: list[tuple[_Walker, Floats | None]] = [(each, None) for each in self._walkers]
+        busy: list[tuple[_WorkingSet, Floats | None]] = [(each, None) for each in self._sets]
         while busy:
             residuals = list(ordered_map(lambda task: task[0].step(task[1]), busy))
             products = np.split(self._times_rows(np.vstack(residuals)), np.cumsum(list(map(len, residuals))))
             busy = [(each, product) for (each, _), product in zip(busy, products, strict=False) if len(product)]
-        return [each.points for each in self._walkers]
+        return [each.points for each in self._sets]
 
     def _times_rows(self, residuals: Floats) -> Floats:
         width = self._z.shape[1]
@@ -58,12 +58,12 @@ class Screening:
         return products
 
 
-class _Walker:
+class _WorkingSet:
     """One training set's working set of `columns`. `values` are its solutions there that await the KKT check."""
 
     def __init__(self, training: TrainingRows) -> None:
         self.training = training
-        self.points: list[Point] = []
+        self.points: list[PathPoint] = []
         self.alphas = np.zeros(0)
         self.columns: Ints = np.zeros(0, np.int64)
         self.start = np.zeros(0)
@@ -79,27 +79,27 @@ class _Walker:
         """Check the last solutions by their `products` with z, and return the weighted residuals of the next ones."""
         training = self.training
         if products is not None:
-            self._check(products * training.stretch)
-        alphas = self.alphas[len(self.points) :][:_ALPHAS_A_ROUND]
+            self._check_kkt(products * training.inv_norm)
+        alphas = self.alphas[len(self.points) :][:_ALPHAS_PER_ROUND]
         if not len(alphas):
-            return np.zeros((0, len(training.shares)))
+            return np.zeros((0, len(training.train_weights)))
         columns = training.unit_columns(self.columns)
-        roots = np.sqrt(training.shares)
+        roots = np.sqrt(training.train_weights)
         weighted = columns[roots > 0] * roots[roots > 0, None]
         quadratic = Quadratic(
             products=weighted.T @ weighted,
-            target=(training.response * training.shares) @ columns,
+            target=(training.response * training.train_weights) @ columns,
             rates=training.tie_broken_rates.take(self.columns),
         )
-        self.values = quadratic.along(alphas, self.start)
+        self.values = quadratic.solve_path(alphas, self.start)
         self.residuals = training.response - self.values @ columns.T
-        return self.residuals * training.shares
+        return self.residuals * training.train_weights
 
-    def _check(self, gradients: Floats) -> None:
+    def _check_kkt(self, gradients: Floats) -> None:
         """Accept the solutions before the first that violates the KKT conditions, and choose the next working set."""
         rates = self.training.tie_broken_rates
         alphas = self.alphas[len(self.points) :][: len(gradients), None]
-        is_violated = rates.is_wanted(gradients, alphas, _TOLERANCE)
+        is_violated = rates.violates_kkt(gradients, alphas, _TOLERANCE)
         is_violated[:, self.columns] = False
         passed = int(np.append(is_violated.any(axis=1), values=True).argmax())
         for values, residuals in zip(self.values[:passed], self.residuals, strict=False):
@@ -119,14 +119,14 @@ class _Walker:
         self.start = self.values[passed]
         self._choose(kept, priority)
 
-    def _choose(self, kept: Ints, urgency: Floats) -> None:
+    def _choose(self, kept: Ints, priority: Floats) -> None:
         """Make `kept` and the columns of highest `priority`, which is overwritten, the working set. `start` follows."""
-        urgency[kept] = 0.0
-        count = min(max(_FEWEST_CANDIDATES, int(_CANDIDATES_AN_ACTIVE * len(kept))), len(urgency))
-        candidates = np.argpartition(urgency, -count)[-count:]
-        start = np.zeros(len(urgency))
+        priority[kept] = 0.0
+        count = min(max(_FEWEST_CANDIDATES, int(_CANDIDATES_PER_ACTIVE * len(kept))), len(priority))
+        candidates = np.argpartition(priority, -count)[-count:]
+        start = np.zeros(len(priority))
         start[self.columns] = self.start
-        self.columns = np.union1d(kept, candidates[urgency[candidates] > 0])
+        self.columns = np.union1d(kept, candidates[priority[candidates] > 0])
         self.start = start[self.columns]
         if len(self.columns) > _LARGEST_WORKING_SET:
-            raise Crowded
+            raise WorkingSetTooLarge

@@ -67,5 +67,5 @@ def optimality(sheet: Sheet, *, fit: LassoFit) -> Iterator[Part]:
         f"set to zero it is {within}, which is too weak to move it."
     )
     coef = sheet.parts.estimate.coef[sheet.listed]
-    gradient = np.where(scales > 0, lasso.pulls[sheet.listed], 0.0)
+    gradient = np.where(scales > 0, lasso.kkt_gradient[sheet.listed], 0.0)
     yield sheet.by_coefficient({"b": coef, "s": scales, "pull": gradient})

@@ -18,12 +18,12 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.call import PenalisedCall, penalty_for, search
+from leastwise.penalised.call import PenalisedCall, parse_search, penalty_factory
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge import fitting
 from leastwise.penalised.ridge.fitting import FittedRidge
 from leastwise.penalised.ridge.iterative import fitting as iterative
-from leastwise.penalised.ridge.iterative.equations import NotConverged, obstacle
+from leastwise.penalised.ridge.iterative.equations import NotConverged, unsupported_reason
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.ridge.solution import RidgeParts
 from leastwise.penalised.solution import Fitted
@@ -58,10 +58,10 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
         rows = _held_if_once(rows)
         grams = columns_only(rows)
         return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
-    if is_large_and_sparse(rows) and not obstacle(search, rows.source):
+    if is_large_and_sparse(rows) and not unsupported_reason(search, rows.source):
         rows = _held_if_once(rows)
         return _iterated_if_it_converges(rows, columns_only(rows), search, penalty_for)
-    may_iterate = not (rows.source.once or obstacle(search, rows.source))
+    may_iterate = not (rows.source.once or unsupported_reason(search, rows.source))
     try:
         return fitting.from_rows(
             replace(rows, avoids_large_folds=may_iterate and search.holds_out), search, penalty_for
@@ -106,7 +106,7 @@ def _held_if_once(rows: Dataset) -> Dataset:
 
 
 def _require_iterable(rows: Dataset, search: Search) -> None:
-    refusal = obstacle(search, rows.source)
+    refusal = unsupported_reason(search, rows.source)
     if refusal:
         raise refusal
 
@@ -189,10 +189,10 @@ def ridge(
     """
     model, data = model_and_data(formula, data, X, y)
     cv = options.cv_for_time(time, cv, folds)
-    searches = [search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
+    searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_of = penalty_for(standardize, penalize_intercept, unpenalized)
+    penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized)
     call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 

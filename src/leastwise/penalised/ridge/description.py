@@ -48,7 +48,7 @@ class RidgeDescription(PenalisedDescription):
     def _has_penalised_slopes(self) -> bool:
         return len(self.parts.solution.spectrum.values) > 0
 
-    def _own_keywords(self) -> dict[str, Any]:
+    def _method_keywords(self) -> dict[str, Any]:
         if self.parts.estimate.is_iterated or self.parts.layout.width > SHORT_SIDE:
             return {"solver": self.fit.solver}
         return {}

@@ -24,10 +24,10 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import cross_products, project
-from leastwise.penalised.dense import STRIP, Training, WideMatrix, WideSlopes, judged
 from leastwise.penalised.problem import out_of_range
 from leastwise.penalised.ridge.leave_one_out import LeftOutRows
 from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.penalised.wide_matrix import STRIP, TrainingSet, WideMatrix, WideSlopes, with_error_bound
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map
 
@@ -35,18 +35,18 @@ _WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, a float64 Gram has 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Dual:
+class DualSolver:
     """The dual problem of one training set, diagonalised.
 
     `row_products` is the kernel matrix Z Z' over all the rows. Over the training rows, `left` holds the eigenvectors U,
     and `free_pinv` is (F'WF)^-1 F'W.
     """
 
-    training: Training
+    training: TrainingSet
     row_products: Floats
     spectrum: Spectrum
     left: Floats
-    free: Floats
+    free_pinv: Floats
     condition: float
 
     def default_grid(self) -> Floats:
@@ -60,7 +60,7 @@ class Dual:
         training = self.training
         matrix = training.matrix
         weights = matrix.weights
-        inv_scale2 = np.square(training.stretch)
+        inv_scale2 = np.square(training.inv_scale)
         multipliers, free_slopes = self._solve(matrix.z[:, RESPONSE], alpha)
         exact = _WithMultipliers.of(matrix, multipliers)
         products = exact.products()
@@ -68,8 +68,8 @@ class Dual:
         slopes[training.free_columns] = DD.of(free_slopes)
 
         # The step also moves u by `shift`, to where F'Wu is exactly zero.
-        shift = -(products.hi[training.free_columns] @ self.free) / weights
-        dual_residual = exact.shortfall(slopes, alpha) - self.row_products @ (weights * shift) - alpha * shift
+        shift = -(products.hi[training.free_columns] @ self.free_pinv) / weights
+        dual_residual = exact.residual(slopes, alpha) - self.row_products @ (weights * shift) - alpha * shift
         correction, free_step = self._solve(dual_residual, alpha)
         correction += shift
         step = ((weights * correction) @ matrix.z)[PREDICTORS] * inv_scale2
@@ -78,7 +78,7 @@ class Dual:
         residuals = alpha * (multipliers + correction)
         roots = np.sqrt(weights)
         error = EPSILON * math.hypot(*(roots * correction)) + EXACT_NOISE * math.hypot(*(roots * multipliers))
-        return judged(training, slopes + step, float(weights @ np.square(residuals)), self.condition * error)
+        return with_error_bound(training, slopes + step, float(weights @ np.square(residuals)), self.condition * error)
 
     def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
         """The slopes of these columns, (alphas, columns); and by alpha, the sum of every slope times its origin."""
@@ -86,9 +86,9 @@ class Dual:
         z = training.matrix.z
         coordinates = training.matrix.coordinates
         origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
-        inv_scale2 = np.square(training.stretch)
+        inv_scale2 = np.square(training.inv_scale)
         weighted = self._weighted_multipliers(alphas)
-        free_slopes = self.free @ (z[:, RESPONSE:] - self.row_products @ weighted)
+        free_slopes = self.free_pinv @ (z[:, RESPONSE:] - self.row_products @ weighted)
         slopes = weighted.T @ (z[:, columns] * inv_scale2[columns])
         slopes[:, np.isin(columns, training.free_columns)] = free_slopes[np.isin(training.free_columns, columns)].T
         at_origin = (z[:, PREDICTORS] @ (inv_scale2 * origin)) @ weighted + origin[training.free_columns] @ free_slopes
@@ -103,7 +103,7 @@ class Dual:
         training = self.training
         matrix = training.matrix
         remainders = matrix.z[:, RESPONSE:] - self.row_products[:, training.rows] @ self._weighted_multipliers(alphas)
-        free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free @ remainders[training.rows])
+        free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free_pinv @ remainders[training.rows])
         return np.asarray(remainders[test] - free_part)
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
@@ -112,31 +112,33 @@ class Dual:
         Least squares leaves no residual here. So with r the `residual_factors`, 1 - leverage is U^2 @ r, and the
         weighted ordinary residual is U @ (r * signal).
         """
-        factors = self.spectrum.lost(alphas)
+        factors = self.spectrum.residual_factors(alphas)
         one_less_leverage = np.square(self.left) @ factors
         with np.errstate(invalid="ignore", divide="ignore"):
             residuals = self.left @ (factors * self.spectrum.signal[:, None]) / one_less_leverage
-        return LeftOutRows(residuals / self._roots[:, None], one_less_leverage)
+        return LeftOutRows(residuals / self._root_weights[:, None], one_less_leverage)
 
     def signal_of(self, slopes: Floats) -> Floats:
         """The components along U of the mean that these slopes give: U' W^(1/2) [1 X] slopes."""
-        return self.left.T @ (self._roots * (self.training.matrix.z[:, PREDICTORS] @ slopes))
+        return self.left.T @ (self._root_weights * (self.training.matrix.z[:, PREDICTORS] @ slopes))
 
     @cached_property
-    def _roots(self) -> Floats:
+    def _root_weights(self) -> Floats:
         return np.sqrt(self.training.matrix.weights[self.training.rows])
 
     def _weighted_multipliers(self, alphas: Floats) -> Floats:
         """Wu, (training rows, alphas)."""
         spectrum = self.spectrum
         gains = spectrum.signal[:, None] / (spectrum.values[:, None] + alphas)
-        return self._roots[:, None] * (self.left @ gains)
+        return self._root_weights[:, None] * (self.left @ gains)
 
     def _solve(self, response: Floats, alpha: float) -> tuple[Floats, Floats]:
         """Solve for u and c with another response than y, on all the rows."""
-        signal = self.left.T @ (self._roots * response)
-        multipliers = self.left @ (signal / (self.spectrum.values + alpha)) / self._roots
-        return multipliers, self.free @ (response - self.row_products @ (self.training.matrix.weights * multipliers))
+        signal = self.left.T @ (self._root_weights * response)
+        multipliers = self.left @ (signal / (self.spectrum.values + alpha)) / self._root_weights
+        return multipliers, self.free_pinv @ (
+            response - self.row_products @ (self.training.matrix.weights * multipliers)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,14 +169,14 @@ class _WithMultipliers:
         total: DD = added(ordered_map(lambda block: cross_products(block, self.coordinates, combination), self.blocks))
         return total[0, : columns - 2] * self.unit
 
-    def shortfall(self, slopes: DD, alpha: float) -> Floats:
+    def residual(self, slopes: DD, alpha: float) -> Floats:
         """The residual of the dual equations, y - [1 X] slopes - alpha u."""
         combination = DD(np.append(-slopes.hi, [1.0, -alpha * self.unit]), np.append(-slopes.lo, [0.0, 0.0]))[None]
         by_block = ordered_map(lambda block: project(block, self.coordinates, combination), self.blocks)
         return np.concatenate(list(by_block))[:, 0]
 
 
-def dual(training: Training, row_products: Floats) -> Dual | None:
+def dual_solver(training: TrainingSet, row_products: Floats) -> DualSolver | None:
     """Diagonalise the dual problem, given Z Z' as `row_products`.
 
     Returns None if Z Z' or the unpenalised columns are too near to singular for float64.
@@ -194,24 +196,24 @@ def dual(training: Training, row_products: Floats) -> Dual | None:
     if values.min() <= _WELL_CONDITIONED * largest:
         return None
     left = complement @ vectors
-    return Dual(
+    return DualSolver(
         training=training,
         row_products=row_products,
-        spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, RESPONSE]), free=count, rss=0.0),
+        spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, RESPONSE]), free_count=count, rss=0.0),
         left=left,
-        free=free.whitener.T @ basis.T * roots,
+        free_pinv=free.whitener.T @ basis.T * roots,
         condition=float(largest / values.min()),
     )
 
 
-def float64_row_products(training: Training) -> Floats:
+def float64_row_products(training: TrainingSet) -> Floats:
     """The kernel matrix Z Z' over all the rows, (n, n)."""
     z = training.matrix.z[:, PREDICTORS]
 
     def of_strip(start: int) -> Floats:
         strip = slice(start, start + STRIP)
         with np.errstate(over="ignore", invalid="ignore"):
-            z_strip = z[:, strip] * training.stretch[strip]
+            z_strip = z[:, strip] * training.inv_scale[strip]
             return z_strip @ z_strip.T
 
     row_products = np.zeros((len(z), len(z)))

@@ -15,8 +15,8 @@ from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge import wide
+from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge, WideRidge
-from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.penalised.tuning import Tuned, read_if_wide, tune, tune_on_grams
 from leastwise.validation import row_splits

@@ -23,16 +23,16 @@ from leastwise.core.products import gram_of
 from leastwise.estimation.estimate import OverBlocks, over_blocks
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset
-from leastwise.penalised.dense import strips
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.penalised.ridge.svd_path import RidgePath, svd_path
+from leastwise.penalised.wide_matrix import strips
 from leastwise.validation.from_grams import PathResiduals
 from leastwise.validation.schemes import Candidates, Losses, LossSums
 
 _CELLS_AT_A_TIME = 2**17  # rows x alphas: more would leave the cache, and fewer hold the GIL longer
 _FEWEST_ROWS_AT_A_TIME = 64
-NEARLY_ALONE = 1e-4  # the 1 - leverage under which a row is set aside
+MIN_ONE_LESS_LEVERAGE = 1e-4  # the 1 - leverage under which a row is set aside
 
 # A row is an outlier if the others have under this share of a column's variance.
 _OUTLIER_OF_SCALE = 1e-4  # a scale that it has set would hide its own error
@@ -53,7 +53,7 @@ def gcv_losses(spectrum: Spectrum, candidates: Candidates, n: int, weight: float
     with np.errstate(divide="ignore", invalid="ignore"):
         noise = spectrum.rss / df_resid[ols]
         inflation = (n / df_resid) ** 2 / weight
-        shares = np.square(spectrum.lost(alphas)) * inflation
+        shares = np.square(spectrum.residual_factors(alphas)) * inflation
         from_components = np.maximum(4 * noise * spectrum.signal**2 - 2 * noise**2, 2 * noise**2) @ shares**2
         from_residuals = 2 * noise**2 * df_resid[ols] * (inflation - inflation[ols]) ** 2
         gap_se = np.sqrt(from_components + from_residuals)
@@ -70,7 +70,7 @@ class LeftOutRows:
 
 
 @dataclass(frozen=True, eq=False)
-class LeftOut:
+class PressPath:
     """The PRESS residuals along a ridge path, scaled as the path scales y.
 
     Let a row have the least squares residual e and leverage h, the weight w and the entries u of U, and let r be the
@@ -84,39 +84,39 @@ class LeftOut:
 
     path: RidgePath
     alphas: Floats
-    given_back: Floats
-    freed: Floats
+    residual_terms: Floats
+    leverage_terms: Floats
 
     @staticmethod
-    def along(path: RidgePath, alphas: Floats) -> LeftOut:
-        factors = path.spectrum.lost(alphas)
+    def along(path: RidgePath, alphas: Floats) -> PressPath:
+        factors = path.spectrum.residual_factors(alphas)
         ones = np.ones(len(alphas))
-        return LeftOut(
+        return PressPath(
             path=path,
             alphas=alphas,
-            given_back=np.vstack([factors * path.spectrum.signal[:, None], ones]),
-            freed=np.vstack([factors, ones]),
+            residual_terms=np.vstack([factors * path.spectrum.signal[:, None], ones]),
+            leverage_terms=np.vstack([factors, ones]),
         )
 
     def of(self, block: Block) -> LeftOutRows:
         """The leave-one-out residuals by the formula alone, for all the rows of a path whose Gram is exact."""
         rotated, squares = self._rotated(block)
-        high = np.flatnonzero(squares[:, RESPONSE] < NEARLY_ALONE)
+        high = np.flatnonzero(squares[:, RESPONSE] < MIN_ONE_LESS_LEVERAGE)
         if len(high) and block.n > self.path.rank:
             return self._with_exact_leverage(block, rotated, squares, high)
         rotated[high, RESPONSE] = 0.0
         squares[high, RESPONSE] = 0.0
         return self._combined(rotated, squares)
 
-    def of_ordinary(self, block: Block) -> tuple[Floats, Bools]:
+    def ordinary_residuals(self, block: Block) -> tuple[Floats, Bools]:
         """The leave-one-out residuals, (n, alphas); and the rows of high leverage, for which they have no meaning."""
         rotated, squares = self._rotated(block)
-        return self._combined(rotated, squares).residuals, squares[:, RESPONSE] < NEARLY_ALONE
+        return self._combined(rotated, squares).residuals, squares[:, RESPONSE] < MIN_ONE_LESS_LEVERAGE
 
-    def of_high(self, high: HighRows) -> Floats:
+    def high_leverage_residuals(self, high: HighLeverageRows) -> Floats:
         """The leave-one-out residuals of the rows of high leverage, (rows, alphas). Outliers are refitted."""
         block = high.block
-        exact = LeftOut.along(high.whole_path, self.alphas)
+        exact = PressPath.along(high.whole_path, self.alphas)
         rows = exact._with_exact_leverage(block, *exact._rotated(block), np.arange(block.n))
         residuals = rows.residuals / exact.path.coordinates.scale[RESPONSE]
         for row in np.flatnonzero(high.outliers()).tolist():
@@ -125,21 +125,21 @@ class LeftOut:
             )[0]
         return np.asarray(residuals * self.path.coordinates.scale[RESPONSE])
 
-    def high_rows(self, over: OverBlocks) -> HighRows | None:
+    def find_high_leverage(self, over: OverBlocks) -> HighLeverageRows | None:
         """Collect the rows of high leverage, in one pass. None if there are none."""
-        split: _Parted = over(self._parted)
+        split: _LeverageSplit = over(self._split_by_leverage)
         if not split.high:
             return None
         block = Block.stacked(split.high)
         first = self.path
-        whole = path(added([split.others, _exact_gram(block)]), first.epsilons, first.penalty)
-        return HighRows(block=block, others=split.others, whole_path=whole)
+        whole = svd_path(added([split.others, _exact_gram(block)]), first.epsilons, first.penalty)
+        return HighLeverageRows(block=block, others=split.others, whole_path=whole)
 
-    def _parted(self, block: Block) -> _Parted:
+    def _split_by_leverage(self, block: Block) -> _LeverageSplit:
         squares = (self._rotated(run)[1] for run in _runs(block, self.path.rank + 1))
-        is_high = np.concatenate([of_run[:, RESPONSE] < NEARLY_ALONE for of_run in squares])
+        is_high = np.concatenate([of_run[:, RESPONSE] < MIN_ONE_LESS_LEVERAGE for of_run in squares])
         high = [Block.stacked([block.only(is_high)])] if is_high.any() else []
-        return _Parted(high, _exact_gram(block.only(~is_high)))
+        return _LeverageSplit(high, _exact_gram(block.only(~is_high)))
 
     def _rotated(self, block: Block) -> tuple[Floats, Floats]:
         """Each row's u and w u^2, with e and 1 - h in the place of y."""
@@ -164,27 +164,27 @@ class LeftOut:
         return combined
 
     def _combined(self, rotated: Floats, squares: Floats) -> LeftOutRows:
-        not_free = slice(self.path.spectrum.free, None)
-        residuals = rotated[:, not_free] @ self.given_back
-        one_less_leverage = squares[:, not_free] @ self.freed
+        not_free = slice(self.path.spectrum.free_count, None)
+        residuals = rotated[:, not_free] @ self.residual_terms
+        one_less_leverage = squares[:, not_free] @ self.leverage_terms
         with np.errstate(invalid="ignore", divide="ignore"):
             residuals /= one_less_leverage
         return LeftOutRows(residuals, one_less_leverage)
 
 
 @dataclass(frozen=True, eq=False)
-class _Parted:
+class _LeverageSplit:
     """Rows split by leverage: blocks of those where it is `high`, and the exact Gram of the `others`."""
 
     high: list[Block]
     others: Gram | None
 
-    def __add__(self, other: _Parted) -> _Parted:
-        return _Parted(self.high + other.high, added([self.others, other.others]))
+    def __add__(self, other: _LeverageSplit) -> _LeverageSplit:
+        return _LeverageSplit(self.high + other.high, added([self.others, other.others]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HighRows:
+class HighLeverageRows:
     """The rows of high leverage, in order, as one `block`. The Grams of the `others` and of the whole are exact."""
 
     block: Block
@@ -205,54 +205,56 @@ class HighRows:
     def path_without(self, row: int) -> RidgePath:
         """The ridge path of all the rows but this one of `block`."""
         training = added([self.others, _exact_gram(self.block.only(np.arange(self.block.n) != row))])
-        return path(training, self.whole_path.epsilons, self.whole_path.penalty)
+        return svd_path(training, self.whole_path.epsilons, self.whole_path.penalty)
 
 
 def losses(whole: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
     """The leave-one-out losses at each alpha. It takes one pass, and one more if some row has high leverage."""
-    left_out = LeftOut.along(whole, candidates.alphas)
-    ordinary: Flagged = over(partial(_ordinary_losses, left_out, candidates.reference))
+    left_out = PressPath.along(whole, candidates.alphas)
+    ordinary: PressSums = over(partial(_ordinary_losses, left_out, candidates.reference))
     sums = ordinary.sums
-    if ordinary.has_high and (high := left_out.high_rows(over)):
+    if ordinary.has_high_leverage and (high := left_out.find_high_leverage(over)):
         weights = whole.coordinates.scale_weights(high.block.picked_weights())
-        sums += LossSums.of(np.square(left_out.of_high(high)), weights, candidates.reference)
+        sums += LossSums.of(np.square(left_out.high_leverage_residuals(high)), weights, candidates.reference)
     return sums.averaged(candidates.reference)
 
 
 def residuals(rows: CodedDataset, epsilons: Floats, penalty: Penalty, alpha: float) -> Floats:
     """The leave-one-out residual of each usable row at one alpha, in the user's units."""
     over = over_blocks(rows)
-    whole = path(over(_exact_gram), epsilons, penalty)
-    left_out = LeftOut.along(whole, np.array([alpha]))
-    by_piece = [each for each in rows.map(lambda piece: piece.block.n and left_out.of_ordinary(piece.block)) if each]
+    whole = svd_path(over(_exact_gram), epsilons, penalty)
+    left_out = PressPath.along(whole, np.array([alpha]))
+    by_piece = [
+        each for each in rows.map(lambda piece: piece.block.n and left_out.ordinary_residuals(piece.block)) if each
+    ]
     values, is_high = map(np.concatenate, zip(*by_piece, strict=True))
-    if is_high.any() and (high := left_out.high_rows(over)):
-        values[is_high] = left_out.of_high(high)
+    if is_high.any() and (high := left_out.find_high_leverage(over)):
+        values[is_high] = left_out.high_leverage_residuals(high)
     return np.asarray(values[:, 0] / whole.coordinates.scale[RESPONSE])
 
 
 @dataclass(frozen=True, eq=False)
-class Flagged:
+class PressSums:
     """The `sums` of some rows' losses, and whether a row of high leverage was met, which the formula cannot serve."""
 
     sums: LossSums
-    has_high: bool
+    has_high_leverage: bool
 
-    def __add__(self, other: Flagged) -> Flagged:
-        return Flagged(self.sums + other.sums, self.has_high or other.has_high)
+    def __add__(self, other: PressSums) -> PressSums:
+        return PressSums(self.sums + other.sums, self.has_high_leverage or other.has_high_leverage)
 
 
-def _ordinary_losses(left_out: LeftOut, reference: int, block: Block) -> Flagged:
-    def of_run(run: Block) -> Flagged:
-        values, is_high = left_out.of_ordinary(run)
+def _ordinary_losses(left_out: PressPath, reference: int, block: Block) -> PressSums:
+    def of_run(run: Block) -> PressSums:
+        values, is_high = left_out.ordinary_residuals(run)
         weights = left_out.path.coordinates.scale_weights(run.picked_weights())
         has_high = bool(is_high.any())
         if has_high:
             values = values[~is_high]
             weights = weights[~is_high]
-        return Flagged(LossSums.of(np.square(values, out=values), weights, reference), has_high)
+        return PressSums(LossSums.of(np.square(values, out=values), weights, reference), has_high)
 
-    total: Flagged = added(map(of_run, _runs(block, len(left_out.alphas))))
+    total: PressSums = added(map(of_run, _runs(block, len(left_out.alphas))))
     return total
 
 

@@ -34,14 +34,14 @@ def decompose(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: F
     An observed component's square exceeds the true one by sigma^2 on average, so that is taken off.
     """
     squares = spectrum.signal**2 - noise if truth is None else truth**2
-    bias = np.maximum(squares @ np.square(spectrum.lost(alphas)), 0.0)
-    variance = noise * (spectrum.free + np.square(spectrum.kept(alphas)).sum(axis=0))
+    bias = np.maximum(squares @ np.square(spectrum.residual_factors(alphas)), 0.0)
+    variance = noise * (spectrum.free_count + np.square(spectrum.filter_factors(alphas)).sum(axis=0))
     return np.array([bias, variance, np.full(len(alphas), noise * n)])
 
 
 def best_alpha(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> float:
     """The alpha of least expected error: the best on the grid, refined by finer grids between its neighbours."""
-    grid = np.unique(spectrum.positive(alphas))
+    grid = np.unique(spectrum.floored(alphas))
     for _narrowing in range(_NARROWINGS):
         bias, variance, _ = decompose(spectrum, grid, n, noise, truth)
         best = int((bias + variance).argmin())
@@ -74,7 +74,7 @@ class Decomposition:
     best_alpha: float
 
 
-def decomposed(parts: RidgeParts, population: Population, alphas: Floats) -> Decomposition:
+def decomposition_of(parts: RidgeParts, population: Population, alphas: Floats) -> Decomposition:
     """The bias-variance decomposition of a fit at these alphas."""
     estimate = parts.estimate
     noise = _noise(parts, population)
@@ -90,7 +90,7 @@ def _noise(parts: RidgeParts, population: Population) -> float:
     """The error variance sigma^2, scaled: as given, or else estimated by least squares."""
     spectrum = parts.solution.spectrum
     sigma2 = population.sigma2
-    spare = parts.estimate.n - spectrum.free - len(spectrum.values)
+    spare = parts.estimate.n - spectrum.free_count - len(spectrum.values)
     can_estimate = spare > 0 and parts.solution.keeps_design
     if not can_estimate and (population.coef is None or sigma2 is None):
         raise LeastwiseError(
@@ -168,4 +168,4 @@ class RidgeFit(PenalisedFit):
 
         population = Population(coef=coef, sigma2=sigma2, data=data, y=y)
         grid = self._parts.solution.alphas if alphas is None else checked_grid(alphas)
-        return bias_variance_table(decomposed(self._parts, population, grid), population)
+        return bias_variance_table(decomposition_of(self._parts, population, grid), population)

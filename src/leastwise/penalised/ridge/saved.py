@@ -28,7 +28,7 @@ class WideRecord(PathRecord, frozen=True):
         return WideRecord(
             squared_values=Packed.of(wide.spectrum.values),
             signal=Packed.of(wide.spectrum.signal),
-            free=int(wide.spectrum.free),
+            free=int(wide.spectrum.free_count),
             rss=number(wide.spectrum.rss),
             loo_mse=number(wide.loo_mse),
             **msgspec.structs.asdict(PathRecord.of_path(wide.kept_path)),
@@ -37,7 +37,7 @@ class WideRecord(PathRecord, frozen=True):
     def restore_spectrum(self) -> spectrum.Spectrum:
         values = self.squared_values.floats((None,), "spectrum")
         signal = self.signal.floats(values.shape, "spectrum")
-        return spectrum.Spectrum(values=values, signal=signal, free=self.free, rss=float(self.rss))
+        return spectrum.Spectrum(values=values, signal=signal, free_count=self.free, rss=float(self.rss))
 
 
 class RidgeRecord(PenalisedRecord, frozen=True):

@@ -18,9 +18,9 @@ from leastwise.estimation.estimate import scaled_slopes
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.penalised.ridge import leave_one_out, wide
-from leastwise.penalised.ridge.path import RidgePath, path
+from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.penalised.ridge.spectrum import Spectrum
-from leastwise.penalised.ridge.tall import RidgeSolver
+from leastwise.penalised.ridge.svd_path import RidgePath, svd_path
 from leastwise.penalised.solution import CoefficientPath, PenalisedParts, PenalisedSolution
 from leastwise.validation import reading
 from leastwise.validation.row_splits import RowSplits
@@ -48,7 +48,9 @@ class RidgeSolution(PenalisedSolution):
 
     def df_at(self, alphas: Floats) -> Floats:
         """The effective degrees of freedom at each alpha: the unpenalised slopes, plus sum(s^2 / (s^2 + alpha))."""
-        return np.asarray(self.spectrum.kept(alphas).sum(axis=0) + (self.spectrum.free - self._free_intercepts))
+        return np.asarray(
+            self.spectrum.filter_factors(alphas).sum(axis=0) + (self.spectrum.free_count - self._free_intercepts)
+        )
 
     @property
     def gcv(self) -> float:
@@ -109,7 +111,7 @@ class TallRidge(RidgeSolution):
 
     @cached_property
     def _path(self) -> RidgePath:
-        return path(self.gram, self.estimate.epsilons, self.penalty)
+        return svd_path(self.gram, self.estimate.epsilons, self.penalty)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

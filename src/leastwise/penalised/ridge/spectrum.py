@@ -20,12 +20,19 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import NormalEquations
 from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import residual_combinations, user_units
-from leastwise.penalised.problem import FLOAT64_WILL_DO, FreeBasis, Penalty, float64_doubt, out_of_range, posed
+from leastwise.penalised.problem import (
+    FLOAT64_TOLERANCE,
+    FreeBasis,
+    Penalty,
+    equations_and_scales,
+    float64_error_bound,
+    out_of_range,
+)
 from leastwise.validation.from_grams import SolvedPath
 
 _SMALL_SINGULAR_VALUE = 1e-4  # beside the largest
 _UNLIKE_SIZE = 1e-2  # of a row or a column, beside the largest
-_FAR_STRONGER = 1e3  # a root's row, beside a singular value
+_FAR_LARGER = 1e3  # a root's row, beside a singular value
 
 _NEARLY_ZERO = 1e-18  # times the least s^2: the alpha that stands for 0
 _SMALLEST_ALPHA = 1e-300
@@ -63,7 +70,7 @@ def svd_of_root(root: Floats, pivots: Ints) -> SVD:
     first = _svd(root)
     values = first.values
     triangle = root[:, pivots]
-    is_tiny = np.minimum.accumulate(triangle.diagonal())[:, None] > _FAR_STRONGER * values
+    is_tiny = np.minimum.accumulate(triangle.diagonal())[:, None] > _FAR_LARGER * values
     if not is_tiny.any():
         return first
     right = first.right
@@ -107,34 +114,34 @@ class Spectrum:
 
     values: Floats
     signal: Floats
-    free: int
+    free_count: int
     rss: float
     least_alpha: float = 0.0
 
-    def lost(self, alphas: Floats) -> Floats:
+    def residual_factors(self, alphas: Floats) -> Floats:
         """The share of each component that is shrunk away, alpha / (s^2 + alpha), (components, alphas)."""
-        alphas = self.positive(alphas)
+        alphas = self.floored(alphas)
         return alphas / (self.values[:, None] + alphas)
 
-    def kept(self, alphas: Floats) -> Floats:
+    def filter_factors(self, alphas: Floats) -> Floats:
         """The share of each component that ridge keeps, s^2 / (s^2 + alpha), (components, alphas)."""
-        return self.values[:, None] / (self.values[:, None] + self.positive(alphas))
+        return self.values[:, None] / (self.values[:, None] + self.floored(alphas))
 
-    def positive(self, alphas: Floats) -> Floats:
+    def floored(self, alphas: Floats) -> Floats:
         """The alphas floored at a tiny value, so that 0 is a limit, which is least squares wherever that is unique."""
         least_value = self.values[self.values > 0].min(initial=1.0)
         return np.maximum(alphas, max(_NEARLY_ZERO * least_value, _SMALLEST_ALPHA))
 
     def rss_at(self, alphas: Floats) -> Floats:
         """The RSS at each alpha: rss + sum((residual_factors * signal)^2)."""
-        return np.asarray(self.rss + np.square(self.signal) @ np.square(self.lost(alphas)))
+        return np.asarray(self.rss + np.square(self.signal) @ np.square(self.residual_factors(alphas)))
 
     def ols_df_resid(self, n: int) -> int:
-        return n - self.free - len(self.values)
+        return n - self.free_count - len(self.values)
 
     def df_resid(self, n: int, alphas: Floats) -> Floats:
         """The residual degrees of freedom at each alpha: n - trace(H), with H the hat matrix."""
-        return np.asarray(self.ols_df_resid(n) + self.lost(alphas).sum(axis=0))
+        return np.asarray(self.ols_df_resid(n) + self.residual_factors(alphas).sum(axis=0))
 
     def error_df(self, n: int, alphas: Floats) -> Floats:
         """The degrees of freedom of the RSS (Satterthwaite, 1946): trace(M)^2 / trace(M^2), with M = (I - H)^2.
@@ -142,7 +149,7 @@ class Spectrum:
         They are n - p at alpha 0, and not near 0 when p > n.
         """
         ols_df = self.ols_df_resid(n)
-        shares = np.square(self.lost(alphas))
+        shares = np.square(self.residual_factors(alphas))
         with np.errstate(invalid="ignore"):
             return np.asarray((ols_df + shares.sum(axis=0)) ** 2 / (ols_df + np.square(shares).sum(axis=0)))
 
@@ -188,7 +195,7 @@ class SpectralPath(SolvedPath):
     spectrum: Spectrum
     base: Floats
     components: Floats
-    free: Floats
+    free_basis: Floats
     error: float
 
     @property
@@ -197,14 +204,14 @@ class SpectralPath(SolvedPath):
 
     @property
     def rank(self) -> int:
-        return self.spectrum.free + len(self.spectrum.values)
+        return self.spectrum.free_count + len(self.spectrum.values)
 
     def default_grid(self, n: int) -> Floats:
         return self.spectrum.grid(n)
 
     def slopes(self, alphas: Floats) -> Floats:
         """The scaled slopes of [1 X], (alphas, columns)."""
-        return self.base + (self.spectrum.kept(alphas).T * self.spectrum.signal) @ self.components.T
+        return self.base + (self.spectrum.filter_factors(alphas).T * self.spectrum.signal) @ self.components.T
 
     def coefficients(self, alphas: Floats) -> Floats:
         return user_units(self.slopes(alphas), self.coordinates)
@@ -215,14 +222,16 @@ class SpectralPath(SolvedPath):
         b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b)
         """
         products = self.problem.products.symmetrised()
-        penalties = DD.of(self.spectrum.positive(alphas)[:, None]) * self.scales * self.scales
-        factors = self.spectrum.kept(alphas).T
+        penalties = DD.of(self.spectrum.floored(alphas)[:, None]) * self.scales * self.scales
+        factors = self.spectrum.filter_factors(alphas).T
         slopes = DD.of(self.slopes(alphas))
         for _ in range(_REFINEMENTS):
             gradient = (
                 products[RESPONSE, PREDICTORS] - slopes @ products[PREDICTORS, PREDICTORS] - penalties * slopes
             ).hi
-            step = (gradient @ self.components * factors) @ self.components.T + gradient @ self.free @ self.free.T
+            step = (
+                gradient @ self.components * factors
+            ) @ self.components.T + gradient @ self.free_basis @ self.free_basis.T
             slopes = slopes + step
         return slopes
 
@@ -244,7 +253,7 @@ def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | No
 
     That is several times quicker than a root in double-double and its SVD. None if it would keep too few digits.
     """
-    problem, scales = posed(gram, epsilons, penalty)
+    problem, scales = equations_and_scales(gram, epsilons, penalty)
     lower = problem.products.hi
     products = lower + lower.T
     np.fill_diagonal(products, lower.diagonal())
@@ -271,17 +280,17 @@ def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | No
         components[penalised] = vectors * (inv_scale[penalised, None] / np.sqrt(values))
         components -= free @ (on_free[:, PREDICTORS] @ components)
         variances = np.einsum("ij,ij->i", components, components) + np.einsum("ij,ij->i", free, free)
-        error = float64_doubt(problem, variances) + FAST_NOISE * float(values.max() / values.min())
-    if not error <= FLOAT64_WILL_DO:
+        error = float64_error_bound(problem, variances) + FAST_NOISE * float(values.max() / values.min())
+    if not error <= FLOAT64_TOLERANCE:
         return None
     signal = products[RESPONSE, PREDICTORS] @ components
     return EigenPath(
         problem=problem,
         scales=scales,
-        spectrum=Spectrum(values=values, signal=signal, free=free.shape[1], rss=np.nan),
+        spectrum=Spectrum(values=values, signal=signal, free_count=free.shape[1], rss=np.nan),
         base=free @ on_free[:, RESPONSE],
         components=components,
-        free=free,
+        free_basis=free,
         error=error,
         gram=gram,
     )

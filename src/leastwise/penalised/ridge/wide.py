@@ -16,16 +16,16 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
-from leastwise.penalised.dense import Training, gather
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.ridge.dual import Dual, dual, float64_row_products
+from leastwise.penalised.ridge.dual import DualSolver, dual_solver, float64_row_products
 from leastwise.penalised.ridge.leave_one_out import gcv_losses, outliers
-from leastwise.penalised.ridge.reduced import Narrowed, Reduced
+from leastwise.penalised.ridge.lq_reduction import LQSolver, ReducedColumns
+from leastwise.penalised.wide_matrix import TrainingSet, gather
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.row_splits import RowSplits
 from leastwise.validation.schemes import Assessment, Candidates, LossSums, Validator, pooled_over_folds
 
-WideSolver = Dual | Reduced
+WideSolver = DualSolver | LQSolver
 _NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha gives the same coefficients
 
 
@@ -33,11 +33,11 @@ def read_rows(rows: CodedDataset, epsilons: Floats, penalty: Penalty) -> tuple[W
     """A solver that is trained on all the rows, and those rows."""
     pieces = rows.pieces()
     matrix = gather([piece.block for piece in pieces], epsilons, penalty)
-    return _solver(Training.of(matrix, penalty, matrix.every_row)), pieces
+    return _solver(TrainingSet.of(matrix, penalty, matrix.every_row)), pieces
 
 
-def _solver(training: Training) -> WideSolver:
-    return dual(training, float64_row_products(training)) or Reduced(training, Narrowed.of(training))
+def _solver(training: TrainingSet) -> WideSolver:
+    return dual_solver(training, float64_row_products(training)) or LQSolver(training, ReducedColumns.of(training))
 
 
 def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
@@ -45,12 +45,12 @@ def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
 
     Standardising within a fold changes every column's scale. Otherwise the `whole`'s Z Z' or LQ factors are reused.
     """
-    training = Training.of(whole.training.matrix, whole.training.problem.penalty, rows)
+    training = TrainingSet.of(whole.training.matrix, whole.training.problem.penalty, rows)
     if training.problem.penalty.standardize:
         return _solver(training)
-    if isinstance(whole, Reduced):
-        return Reduced(training, whole.narrowed)
-    return dual(training, whole.row_products) or Reduced(training, Narrowed.of(training))
+    if isinstance(whole, LQSolver):
+        return LQSolver(training, whole.narrowed)
+    return dual_solver(training, whole.row_products) or LQSolver(training, ReducedColumns.of(training))
 
 
 def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
@@ -78,7 +78,7 @@ def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, flo
     solved = whole.solved(max(alpha, least))
     if alpha < least:
         solved = replace(solved, rss=float(spectrum.rss_at(alphas)[0]))
-    rank = spectrum.free + float(spectrum.kept(alphas).sum())
+    rank = spectrum.free_count + float(spectrum.filter_factors(alphas).sum())
     return training.problem.estimate(grams, slopes=solved.slopes, rss=solved.rss, rank=rank), solved.error
 
 
@@ -109,7 +109,7 @@ class WideValidator(Validator):
         return len(self._weights)
 
     def default_grid(self) -> Floats:
-        return self._own_grid
+        return self._default_grid
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         assert self.plan
@@ -138,5 +138,5 @@ class WideValidator(Validator):
         return self.whole.training.matrix.weights
 
     @cached_property
-    def _own_grid(self) -> Floats:
+    def _default_grid(self) -> Floats:
         return self.whole.default_grid()

@@ -13,26 +13,26 @@ import numpy as np
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.simd import INDEX, LANES, Value, address_of, aligned_zeros, for_each, index_at, vector_code
 from leastwise.core.tile import FLOAT64
-from leastwise.penalised.sparse.design import Product, SparseDesign
+from leastwise.penalised.sparse.design import GramProduct, SparseDesign
 from leastwise.penalised.sparse.kernels import ColumnNumbers, Positions
 
 WIDTH = 8  # floats in a cache line
-_MIX = 0  # a column's two cache lines, which lie side by side
+_INPUT = 0  # a column's two cache lines, which lie side by side
 _SUM = 1
 _LINE = FLOAT64 * WIDTH  # bytes
-_VECTORS = range(0, _LINE, FLOAT64 * LANES)  # where each SIMD vector begins in a line
-_AHEAD = 96  # entries
+_SIMD_OFFSETS = range(0, _LINE, FLOAT64 * LANES)  # where each SIMD vector begins in a line
+_PREFETCH_DISTANCE = 96  # entries
 
 
 @dataclass(frozen=True, eq=False)
-class LaneProducts:
+class BatchedProducts:
     """Each set's product, and `values`, (rows, WIDTH): Zv in every row and lane. Both last until the next product."""
 
-    products: list[Product]
+    products: list[GramProduct]
     values: Floats
 
 
-class Lanes:
+class BatchedMatvec:
     """Z'WZ for up to WIDTH sets of rows, given by their positions. A row has weight 0 in a lane whose set lacks it."""
 
     def __init__(self, design: SparseDesign, sets: list[Ints]) -> None:
@@ -46,30 +46,30 @@ class Lanes:
         self._lines = aligned_zeros(design.m, 2, WIDTH)
         self._by_lane = np.zeros((len(sets), design.m))
 
-    def gram_times(self, mixes: list[Floats | None]) -> LaneProducts:
+    def gram_times(self, vectors: list[Floats | None]) -> BatchedProducts:
         """Z'WZv for each set and its vector v. None counts as zeros."""
         design = self._design
-        for buffer, v in zip(self._by_lane, mixes, strict=True):
+        for buffer, v in zip(self._by_lane, vectors, strict=True):
             buffer[:] = 0.0 if v is None else v
         squares = np.zeros(WIDTH)
-        _deal(self._by_lane, self._lines)
+        _interleave(self._by_lane, self._lines)
         _gram_times(design.starts, design.columns, design.values, self._weights, self._lines, self._values, squares)
-        _collect(self._lines, self._by_lane)
-        products = [Product(sums, float(squares[lane])) for lane, sums in enumerate(self._by_lane)]
-        return LaneProducts(products, self._values)
+        _deinterleave(self._lines, self._by_lane)
+        products = [GramProduct(sums, float(squares[lane])) for lane, sums in enumerate(self._by_lane)]
+        return BatchedProducts(products, self._values)
 
 
 @kernel
-def _deal(mixes: Floats, lines: Floats) -> None:
+def _interleave(vectors: Floats, lines: Floats) -> None:
     for j in range(len(lines)):
-        for lane in range(len(mixes)):
-            lines[j, _MIX, lane] = mixes[lane, j]
+        for lane in range(len(vectors)):
+            lines[j, _INPUT, lane] = vectors[lane, j]
         for lane in range(WIDTH):
             lines[j, _SUM, lane] = 0.0
 
 
 @kernel
-def _collect(lines: Floats, sums: Floats) -> None:
+def _deinterleave(lines: Floats, sums: Floats) -> None:
     for j in range(len(lines)):
         for lane in range(len(sums)):
             sums[lane, j] = lines[j, _SUM, lane]
@@ -81,27 +81,27 @@ def _line(lines: Value, columns: Value, k: Value, which: int) -> Value:
 
 
 @vector_code
-def _row(
+def _add_row(
     count: Value, columns: Value, later: Value, entries: Value, weights: Value, lines: Value, out: Value, squares: Value
 ) -> None:
     """Add one row z: out = z v, sums += weights * out * z, squares += weights * out^2. Prefetch the `later` columns."""
 
     def gather(k: Value, totals: list[Value]) -> list[Value]:
-        _line(lines, later, k, _MIX).prefetch()
+        _line(lines, later, k, _INPUT).prefetch()
         entry = (entries + k * FLOAT64).load(lanes=1).splat()
-        v = _line(lines, columns, k, _MIX)
-        return [entry.fma((v + offset).load(), total) for offset, total in zip(_VECTORS, totals, strict=True)]
+        v = _line(lines, columns, k, _INPUT)
+        return [entry.fma((v + offset).load(), total) for offset, total in zip(_SIMD_OFFSETS, totals, strict=True)]
 
     def scatter(k: Value, _: list[Value]) -> None:
         _line(lines, later, k, _SUM).prefetch()
         entry = (entries + k * FLOAT64).load(lanes=1).splat()
         sums = _line(lines, columns, k, _SUM)
-        for offset, factor in zip(_VECTORS, weighted, strict=True):
+        for offset, factor in zip(_SIMD_OFFSETS, weighted, strict=True):
             (sums + offset).store(entry.fma(factor, (sums + offset).load()))
 
     weighted = []
-    totals = for_each(count, [count.constant(0.0) for _ in _VECTORS], gather)
-    for offset, total in zip(_VECTORS, totals, strict=True):
+    totals = for_each(count, [count.constant(0.0) for _ in _SIMD_OFFSETS], gather)
+    for offset, total in zip(_SIMD_OFFSETS, totals, strict=True):
         weighted.append(total * (weights + offset).load())
         (out + offset).store(total)
         (squares + offset).store(weighted[-1].fma(total, (squares + offset).load()))
@@ -121,8 +121,8 @@ def _gram_times(
     for i in range(len(weights)):
         begin = np.int64(starts[i])
         count = np.int64(starts[i + 1]) - begin
-        later = min(begin + _AHEAD, len(columns) - count)
-        _row(
+        later = min(begin + _PREFETCH_DISTANCE, len(columns) - count)
+        _add_row(
             count,
             address_of(columns) + begin * INDEX,
             address_of(columns) + later * INDEX,

@@ -24,8 +24,8 @@ from leastwise.threads import ordered_map
 T = TypeVar("T")
 _NO_VARIANCE = 1e-26  # of the mean square: what double-double sums may leave of a constant column's variance
 _FEWEST_SHARED = 2**18  # stored values, below which a product is not worth sharing among threads
-_VALUES_A_PAIR = 2**21  # for each further pair of chunks
-_VALUES_A_COLUMN = 40  # likewise: each chunk has a sum for every column, which must cost little beside its values
+_VALUES_PER_PAIR = 2**21  # for each further pair of chunks
+_VALUES_PER_COLUMN = 40  # likewise: each chunk has a sum for every column, which must cost little beside its values
 _MOST_PAIRS = 4
 
 
@@ -56,28 +56,28 @@ class SparseDesign:
     def rows(self, chosen: Ints | slice = slice(None)) -> SparseRows:
         return SparseRows(self, self.starts[:-1][chosen], self.starts[1:][chosen], self.weights[chosen])
 
-    def spread(self, values: Floats, fill: float = 0.0) -> Floats:
+    def expand(self, values: Floats, fill: float = 0.0) -> Floats:
         """Expand an array over the m stored columns to one over all of [1 X y]."""
         full = np.full(self.full_width, fill)
         full[self.numbers] = values
         return full
 
-    def spread_coordinates(self) -> Coordinates:
+    def full_coordinates(self) -> Coordinates:
         stored = self.coordinates
-        return Coordinates(self.spread(stored.origin), self.spread(stored.scale, fill=1.0), stored.weight_scale)
+        return Coordinates(self.expand(stored.origin), self.expand(stored.scale, fill=1.0), stored.weight_scale)
 
-    def spread_moments(self, moments: Moments) -> Moments:
+    def full_moments(self, moments: Moments) -> Moments:
         return Moments(
             weight=moments.weight,
-            mean=self.spread(moments.mean),
-            sd=self.spread(moments.sd),
-            low=self.spread(moments.low),
-            high=self.spread(moments.high),
+            mean=self.expand(moments.mean),
+            sd=self.expand(moments.sd),
+            low=self.expand(moments.low),
+            high=self.expand(moments.high),
         )
 
-    def times(self, mix: Floats) -> Floats:
+    def times(self, v: Floats) -> Floats:
         """Zv for every row, unweighted."""
-        return np.asarray(self.as_scipy() @ mix)
+        return np.asarray(self.as_scipy() @ v)
 
     def as_scipy(self) -> Any:
         """Z as a SciPy CSR array, which shares the values."""
@@ -89,25 +89,25 @@ class SparseDesign:
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class GramProduct:
     """The products of Zv: `with_columns` is Z'WZv, (m,), and `squares` is v'Z'WZv."""
 
     with_columns: Floats
     squares: float
 
-    def __add__(self, other: Product) -> Product:
-        return Product(self.with_columns + other.with_columns, self.squares + other.squares)
+    def __add__(self, other: GramProduct) -> GramProduct:
+        return GramProduct(self.with_columns + other.with_columns, self.squares + other.squares)
 
 
 @dataclass(frozen=True, eq=False)
-class ExactProduct:
+class ExactGramProduct:
     """A `GramProduct` that was summed in double-double."""
 
     with_columns: DD
     squares: float
 
-    def __add__(self, other: ExactProduct) -> ExactProduct:
-        return ExactProduct(self.with_columns + other.with_columns, self.squares + other.squares)
+    def __add__(self, other: ExactGramProduct) -> ExactGramProduct:
+        return ExactGramProduct(self.with_columns + other.with_columns, self.squares + other.squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,29 +128,29 @@ class SparseRows:
         """A block of these columns of X, and y."""
         return sparse_block(self.design.as_scipy(), columns, self.design.weights, self.positions)
 
-    def gram_times(self, mix: Floats) -> Product:
+    def gram_times(self, v: Floats) -> GramProduct:
         """Z'WZv, without forming Z'WZ."""
         design = self.design
-        assert mix.shape == (design.m,)
+        assert v.shape == (design.m,)
 
-        def of_share(rows: SparseRows) -> Product:
+        def of_share(rows: SparseRows) -> GramProduct:
             out = np.zeros(design.m)
-            squares = kernels.gram_times(rows.begin, rows.end, rows.weights, design.columns, design.values, mix, out)
-            return Product(out, squares)
+            squares = kernels.gram_times(rows.begin, rows.end, rows.weights, design.columns, design.values, v, out)
+            return GramProduct(out, squares)
 
         return self._total(of_share)
 
-    def exact_gram_times(self, mix: DD) -> ExactProduct:
+    def exact_gram_times(self, v: DD) -> ExactGramProduct:
         design = self.design
-        assert mix.hi.shape == (design.m,)
-        pairs = np.column_stack([mix.hi, mix.lo])
+        assert v.hi.shape == (design.m,)
+        pairs = np.column_stack([v.hi, v.lo])
 
-        def of_share(rows: SparseRows) -> ExactProduct:
+        def of_share(rows: SparseRows) -> ExactGramProduct:
             out = np.zeros((design.m, 2))
             squares = kernels.exact_gram_times(
                 rows.begin, rows.end, rows.weights, design.columns, design.values, design.remainders, pairs, out
             )
-            return ExactProduct(DD(*two_sum(out[:, HI], out[:, LO])), squares)
+            return ExactGramProduct(DD(*two_sum(out[:, HI], out[:, LO])), squares)
 
         return self._total(of_share)
 
@@ -192,15 +192,15 @@ class SparseRows:
         return self._total(of_share)
 
     def _total(self, of_share: Callable[[SparseRows], T]) -> T:
-        total: T = added(ordered_map(of_share, self._shares))
+        total: T = added(ordered_map(of_share, self._chunks))
         return total
 
     @cached_property
-    def _shares(self) -> list[SparseRows]:
+    def _chunks(self) -> list[SparseRows]:
         """Consecutive rows for the threads, with about as many values each. The cuts depend on the data alone."""
         stored = np.cumsum(self.end - self.begin)
         total = int(stored[-1])
-        pairs = min(total // _VALUES_A_PAIR, total // (_VALUES_A_COLUMN * self.design.m), _MOST_PAIRS)
+        pairs = min(total // _VALUES_PER_PAIR, total // (_VALUES_PER_COLUMN * self.design.m), _MOST_PAIRS)
         count = 2 * max(pairs, 1) if total >= _FEWEST_SHARED else 1
         cuts = [0, *np.searchsorted(stored, np.arange(1, count) * total // count).tolist(), len(stored)]
         spans = [slice(first, last) for first, last in pairwise(cuts)]
@@ -238,7 +238,7 @@ def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:
     counts = np.zeros(stacked.width, np.int64)
     low = np.full(stacked.width, np.inf)
     high = np.full(stacked.width, -np.inf)
-    kernels.survey(stacked.columns, stacked.values, counts, low, high)
+    kernels.counts_and_ranges(stacked.columns, stacked.values, counts, low, high)
     if not np.isfinite(stacked.values).all():
         raise guards.overflow_error()
 
@@ -251,7 +251,7 @@ def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:
     high[ONES] = weights.max()
     coordinates = coordinates_for(origin, low, high)
     new_numbers = (np.cumsum(counts > 0) - 1).astype(np.uint32)
-    kernels.move(stacked.columns, stacked.values, new_numbers, origin, coordinates.scale)
+    kernels.renumber_and_scale(stacked.columns, stacked.values, new_numbers, origin, coordinates.scale)
     values = stacked.values
     remainders = np.zeros(0)
     if stacked.remainders is not None:  # after a shift, more of them fits into the values

@@ -32,7 +32,7 @@ def append(begin: Positions, end: Positions, source: NDArray[Any], shift: Any, c
 
 
 @kernel
-def survey(columns: ColumnNumbers, values: Floats, counts: Ints, low: Floats, high: Floats) -> None:
+def counts_and_ranges(columns: ColumnNumbers, values: Floats, counts: Ints, low: Floats, high: Floats) -> None:
     """Count each column's stored values, and find their range."""
     for k in range(len(columns)):
         j = columns[k]
@@ -42,7 +42,9 @@ def survey(columns: ColumnNumbers, values: Floats, counts: Ints, low: Floats, hi
 
 
 @kernel
-def move(columns: ColumnNumbers, values: Floats, numbers: ColumnNumbers, origin: Floats, scale: Floats) -> None:
+def renumber_and_scale(
+    columns: ColumnNumbers, values: Floats, numbers: ColumnNumbers, origin: Floats, scale: Floats
+) -> None:
     """Renumber the columns in place, and shift and scale their values. `origin` and `scale` go by the new `numbers`."""
     for k in range(len(columns)):
         j = numbers[columns[k]]
@@ -51,28 +53,28 @@ def move(columns: ColumnNumbers, values: Floats, numbers: ColumnNumbers, origin:
 
 
 @inlined
-def _row_times(begin: np.uint64, end: np.uint64, columns: ColumnNumbers, values: Floats, mix: Floats) -> float:
+def _row_times(begin: np.uint64, end: np.uint64, columns: ColumnNumbers, values: Floats, v: Floats) -> float:
     """One row's product with v. It keeps two sums, since each addition must wait for the last one to the same sum."""
     even = 0.0
     odd = 0.0
     k = begin
     while k + _ONE < end:
-        even = fma(values[k], mix[columns[k]], even)
-        odd = fma(values[k + _ONE], mix[columns[k + _ONE]], odd)
+        even = fma(values[k], v[columns[k]], even)
+        odd = fma(values[k + _ONE], v[columns[k + _ONE]], odd)
         k += _ONE + _ONE
     if k < end:
-        even = fma(values[k], mix[columns[k]], even)
+        even = fma(values[k], v[columns[k]], even)
     return even + odd
 
 
 @kernel
 def gram_times(
-    begin: Positions, end: Positions, weights: Floats, columns: ColumnNumbers, values: Floats, mix: Floats, out: Floats
+    begin: Positions, end: Positions, weights: Floats, columns: ColumnNumbers, values: Floats, v: Floats, out: Floats
 ) -> float:
     """Add Z'WZv to `out`, reading each row from memory once, and return v'Z'WZv."""
     squares = 0.0
     for i in range(len(begin)):
-        total = _row_times(begin[i], end[i], columns, values, mix)
+        total = _row_times(begin[i], end[i], columns, values, v)
         weighted = weights[i] * total
         squares += weighted * total
         for k in range(begin[i], end[i]):
@@ -98,7 +100,7 @@ def exact_gram_times(
     columns: ColumnNumbers,
     values: Floats,
     remainders: Floats,
-    mix: Floats,
+    v: Floats,
     out: Floats,
 ) -> float:
     """`gram_times` in double-double, with `v` and `out` as (m, 2). The values' `remainders` may be empty."""
@@ -111,7 +113,7 @@ def exact_gram_times(
         for k in range(begin[i], end[i]):
             j = columns[k]
             rest = remainders[k] if has_remainders else 0.0
-            hi, lo = _add_product(hi, lo, values[k], rest, mix[j, HI], mix[j, LO])
+            hi, lo = _add_product(hi, lo, values[k], rest, v[j, HI], v[j, LO])
         hi, lo = two_sum(hi, lo)
         weighted, weighted_lo = multiply(hi, lo, weights[i], 0.0)
         squares, squares_lo = _add_product(squares, squares_lo, hi, lo, weighted, weighted_lo)

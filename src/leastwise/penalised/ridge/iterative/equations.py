@@ -20,7 +20,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.passes import guards
 from leastwise.penalised.problem import FreeBasis, Penalty, RowProblem, out_of_range
-from leastwise.penalised.sparse.design import Product, SparseDesign, SparseRows
+from leastwise.penalised.sparse.design import GramProduct, SparseDesign, SparseRows
 from leastwise.sources.base import Source
 from leastwise.validation.search import Search
 
@@ -33,7 +33,7 @@ class NotConverged(LeastwiseError):
     """The iterative solver's failure. The direct solver may still manage, if the model is within its limits."""
 
 
-def obstacle(search: Search, source: Source) -> LeastwiseError | None:
+def unsupported_reason(search: Search, source: Source) -> LeastwiseError | None:
     """The error that says why the iterative solver cannot do this search, or None if it can."""
     if source.remote:
         return LeastwiseError(
@@ -107,7 +107,7 @@ class FreeColumns:
         inverse = basis.whitener.T @ basis.whitener
         return FreeColumns(numbers=basis.columns, products=_products_with(rows, basis.columns), inverse=inverse)
 
-    def spanned(self, slopes: Floats) -> Floats:
+    def cross_products(self, slopes: Floats) -> Floats:
         """Z'WF slopes, (m,)."""
         return np.asarray(self._transposed.dot(slopes))
 
@@ -150,7 +150,7 @@ class Equations:
     problem: RowProblem
     unit: float
     scales: Floats
-    stretch: Floats
+    inv_scale: Floats
     squares: Floats
     free: FreeColumns
 
@@ -177,12 +177,12 @@ class Equations:
             problem=problem,
             unit=root_unit**2,
             scales=scales,
-            stretch=np.divide(1.0, scales, out=np.zeros(len(scales)), where=has_slope),
+            inv_scale=np.divide(1.0, scales, out=np.zeros(len(scales)), where=has_slope),
             squares=squares,
             free=FreeColumns.of(rows, problem.free),
         )
 
-    def own_alphas(self, alphas: Any) -> Any:
+    def scaled_alphas(self, alphas: Any) -> Any:
         """The user's alphas in the units of these equations."""
         with np.errstate(over="ignore"):
             scaled = np.divide(alphas, self.unit)
@@ -193,43 +193,43 @@ class Equations:
     @cached_property
     def diagonal(self) -> Floats:
         """The diagonal of A, ignoring the projection on any unpenalised column but the ones."""
-        return np.asarray(self.squares * self.stretch * self.stretch)
+        return np.asarray(self.squares * self.inv_scale * self.inv_scale)
 
     @cached_property
-    def unfitted(self) -> Floats:
+    def projected_y(self) -> Floats:
         """The v for which Zv = (I - P) y."""
-        v = np.zeros(len(self.stretch))
+        v = np.zeros(len(self.inv_scale))
         v[RESPONSE] = 1.0
-        return self._with_free(v)
+        return self._project(v)
 
     @cached_property
-    def target(self) -> Product:
+    def rhs(self) -> GramProduct:
         """The right-hand side g, and the sum of squares of (I - P) y."""
-        return self.reduced_product(self.rows.gram_times(self.unfitted))
+        return self.reduced_product(self.rows.gram_times(self.projected_y))
 
-    def times(self, b: Floats) -> Product:
+    def times(self, b: Floats) -> GramProduct:
         """A b, and b'A b."""
         return self.reduced_product(self.rows.gram_times(self.slopes(b)))
 
     def slopes(self, b: Floats) -> Floats:
         """The v for which Zv = (I - P) X S b."""
-        return self._with_free(self.stretch * b)
+        return self._project(self.inv_scale * b)
 
     def reduced(self, with_columns: Floats) -> Floats:
         """S X'W (I - P) u, from Z'Wu."""
-        reduced = with_columns - self.free.spanned(self.free_slopes(with_columns))
-        reduced *= self.stretch
+        reduced = with_columns - self.free.cross_products(self.free_slopes(with_columns))
+        reduced *= self.inv_scale
         return reduced
 
-    def reduced_product(self, product: Product) -> Product:
-        return Product(self.reduced(product.with_columns), product.squares)
+    def reduced_product(self, product: GramProduct) -> GramProduct:
+        return GramProduct(self.reduced(product.with_columns), product.squares)
 
     def free_slopes(self, with_columns: Floats) -> Floats:
         """The regression of u on the unpenalised columns, (F'WF)^-1 F'W u, from Z'Wu."""
         return self.free.inverse @ with_columns[self.free.numbers]
 
-    def _with_free(self, mix: Floats) -> Floats:
+    def _project(self, v: Floats) -> Floats:
         """Fill in v's unpenalised entries, which must be 0, in place, so that Zv becomes (I - P) Zv."""
         free = self.free
-        mix[free.numbers] = -(free.inverse @ (free.products @ mix))
-        return mix
+        v[free.numbers] = -(free.inverse @ (free.products @ v))
+        return v

@@ -20,10 +20,10 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan, Split
 from leastwise.passes.grams import Grams
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.ridge import tall
+from leastwise.penalised.ridge import primal
 from leastwise.penalised.ridge.fitting import FittedRidge, strongest_columns
 from leastwise.penalised.ridge.iterative import equations, grid, refinement
-from leastwise.penalised.ridge.iterative.conjugate_gradients import Reply, Walk
+from leastwise.penalised.ridge.iterative.conjugate_gradients import Reply, RidgePathCG
 from leastwise.penalised.ridge.iterative.equations import Equations, direct_advice, not_converged
 from leastwise.penalised.ridge.iterative.refinement import Refined
 from leastwise.penalised.ridge.iterative.validation import IterativeValidator
@@ -80,7 +80,7 @@ class IterativeRidge(RidgeSolution):
         if gram is None:
             return iter(())
         fitted = self.estimate
-        estimate, _ = tall.fit_at(gram, fitted.epsilons, self.penalty, self.selection.alpha, fitted.n, None)
+        estimate, _ = primal.fit_at(gram, fitted.epsilons, self.penalty, self.selection.alpha, fitted.n, None)
         direct = TallRidge(penalty=self.penalty, selection=self.selection, estimate=estimate, gram=gram)
         return direct.whitened_squares(rows)
 
@@ -93,7 +93,7 @@ class IterativeRidge(RidgeSolution):
             refined = refinement.solve(training, alpha)
             if refined is None:
                 raise not_converged(alpha, design)
-            return np.asarray(design.times(refined.mix.hi)[split.test] / design.coordinates.scale[RESPONSE])
+            return np.asarray(design.times(refined.combination.hi)[split.test] / design.coordinates.scale[RESPONSE])
 
         with one_blas_thread():
             return list(ordered_map(of_split, iter(splits)))
@@ -146,7 +146,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
         estimate = _estimate(whole, refined, grams)
         path = _path(whole, estimate, selection, refined.steps)
     if plan:
-        residuals = whole.rows.design.times(refined.mix.hi) * np.sqrt(design.weights)
+        residuals = whole.rows.design.times(refined.combination.hi) * np.sqrt(design.weights)
         selection = replace(selection, dependence=row_splits.dependence(residuals, pieces, plan))
     solution = IterativeRidge(
         penalty=penalty, selection=selection, estimate=estimate, kept_path=path, row_count=grams.counts.used
@@ -162,7 +162,7 @@ def _selected(search: Search, validator: IterativeValidator) -> tuple[Selection,
     if refined is None:
         raise equations.not_converged(selection.alpha, whole.rows.design)
     if selection.is_default_grid and (least_tried := validator.default_grid()[0]) <= validator.stop_below:
-        lower = grid.alpha_for_overlooked(whole, whole.rows.design.times(refined.mix.hi), least_tried)
+        lower = grid.alpha_for_omitted(whole, whole.rows.design.times(refined.combination.hi), least_tried)
         if lower:
             return _selected(search, replace(validator, stop_below=lower))
     return selection, refined
@@ -178,13 +178,15 @@ def _refuse_near_aliasing(whole: Equations, grams: Grams) -> None:
 def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:
     """The estimate over all the columns, those without any stored value included."""
     design = whole.rows.design
-    expand = design.spread
-    slopes = DD(0.0 - expand(refined.mix.hi), 0.0 - expand(refined.mix.lo))[PREDICTORS]  # never a negative zero
+    expand = design.expand
+    slopes = DD(0.0 - expand(refined.combination.hi), 0.0 - expand(refined.combination.lo))[
+        PREDICTORS
+    ]  # never a negative zero
     free = whole.problem.free_factor
     problem = replace(
         whole.problem,
-        coordinates=design.spread_coordinates(),
-        moments=design.spread_moments(whole.problem.moments),
+        coordinates=design.full_coordinates(),
+        moments=design.full_moments(whole.problem.moments),
         free_factor=replace(free, columns=design.numbers[free.columns]) if free else None,
     )
     return problem.estimate(grams, slopes=slopes, rss=refined.rss, rank=math.nan)
@@ -202,7 +204,7 @@ def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int
         falling = np.unique(alphas[~np.isnan(curve.mse)])[::-1]
         most_steps = math.inf
     else:
-        falling = grid.falling(max(grid.heaviest(whole), _SHORTEST_PATH * selection.alpha), selection.alpha)
+        falling = grid.falling(max(grid.largest_alpha(whole), _SHORTEST_PATH * selection.alpha), selection.alpha)
         alphas = falling[::-1]
         most_steps = max(steps, _FEWEST_PATH_STEPS)
     converged = _coefficients_along(whole, falling, columns, most_steps)
@@ -219,16 +221,16 @@ def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int
 
 def _coefficients_along(whole: Equations, alphas: Floats, columns: Ints, most_steps: float) -> Floats:
     """These columns' coefficients, (alphas, columns), for as many of the first alphas as converge."""
-    observe = _coefficients_of(whole, columns)
-    solver = Walk(whole, alphas, summarise=np.asarray, tolerance=_PATH_TOLERANCE)
+    observe = _coefficient_map(whole, columns)
+    solver = RidgePathCG(whole, alphas, summarise=np.asarray, tolerance=_PATH_TOLERANCE)
     steps = 0
-    while solver.mix is not None and steps <= most_steps:
-        solver.take(Reply(whole.rows.gram_times(solver.mix), observe(solver.mix)))
+    while solver.request is not None and steps <= most_steps:
+        solver.send(Reply(whole.rows.gram_times(solver.request), observe(solver.request)))
         steps += 1
     return np.reshape(solver.results, (-1, len(columns)))
 
 
-def _coefficients_of(whole: Equations, columns: Ints) -> Callable[[Floats], Floats]:
+def _coefficient_map(whole: Equations, columns: Ints) -> Callable[[Floats], Floats]:
     """The map from v, with Zv the residuals, to these columns' coefficients in the user's units. The ones are first."""
     design = whole.rows.design
     positions = np.searchsorted(design.numbers, columns)
@@ -236,9 +238,9 @@ def _coefficients_of(whole: Equations, columns: Ints) -> Callable[[Floats], Floa
     at_origin = design.coordinates.origin * units
     column_units = units[positions]
 
-    def observe(mix: Floats) -> Floats:
-        coef: Floats = -mix[positions] * column_units
-        coef[ONES] += at_origin @ mix
+    def observe(v: Floats) -> Floats:
+        coef: Floats = -v[positions] * column_units
+        coef[ONES] += at_origin @ v
         return coef
 
     return observe

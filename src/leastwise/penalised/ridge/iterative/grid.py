@@ -11,14 +11,14 @@ from leastwise.core.jit import Floats
 from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.validation import search
 
-A_DECADE = 8
-_HEAVIEST = 1e3  # times a rough estimate of A's largest eigenvalue: the fit is then practically the mean
-_LIGHTEST = 1e-10  # times a typical column's sum of squares
-_LIGHT = 1e-3  # likewise: from here down, an error that no longer moves is that of least squares
+ALPHAS_PER_DECADE = 8
+_LARGEST_ALPHA = 1e3  # times a rough estimate of A's largest eigenvalue: the fit is then practically the mean
+_LEAST_ALPHA = 1e-10  # times a typical column's sum of squares
+_SMALL_ALPHA = 1e-3  # likewise: from here down, an error that no longer moves is that of least squares
 _CLEAR_RISE = 2.5e-4  # of the least error
 _NO_CHANGE = 4e-4  # of the error, over a decade
 _SMALL_UNITS = 4  # times less than a typical column's sum of squares
-_LET_IN = 10  # a column's sum of squares over the alpha that leaves it nine tenths of its effect
+_ENTRY_RATIO = 10  # a column's sum of squares over the alpha that leaves it nine tenths of its effect
 
 
 def typical_squares(equations: Equations) -> float:
@@ -27,26 +27,26 @@ def typical_squares(equations: Equations) -> float:
     return float(np.median(diagonal)) * equations.unit if len(diagonal) else 1.0
 
 
-def heaviest(equations: Equations) -> float:
+def largest_alpha(equations: Equations) -> float:
     """An alpha that shrinks the penalised slopes to nearly zero, from g's Rayleigh quotient and A's diagonal."""
-    g = equations.target.with_columns
+    g = equations.rhs.with_columns
     rayleigh = float(equations.times(g).squares / (g @ g)) if g.any() else 0.0
-    return _HEAVIEST * equations.unit * (max(rayleigh, float(equations.diagonal.max())) or 1.0)
+    return _LARGEST_ALPHA * equations.unit * (max(rayleigh, float(equations.diagonal.max())) or 1.0)
 
 
 def falling(high: float, low: float) -> Floats:
     """A geometric grid from `high` down to `low`."""
-    return np.geomspace(high, low, math.ceil(A_DECADE * (math.log10(high) - math.log10(low))) + 1)
+    return np.geomspace(high, low, math.ceil(ALPHAS_PER_DECADE * (math.log10(high) - math.log10(low))) + 1)
 
 
 def every_candidate(equations: Equations, typical: float) -> Floats:
-    return falling(heaviest(equations), _LIGHTEST * typical)
+    return falling(largest_alpha(equations), _LEAST_ALPHA * typical)
 
 
-def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: float) -> float | None:
+def alpha_for_omitted(equations: Equations, residuals: Floats, least_tried: float) -> float | None:
     """An alpha below those tried that lets in the columns in small units which a score test calls for, if any."""
     squares = equations.diagonal * equations.unit
-    limit = min(typical_squares(equations) / _SMALL_UNITS, _LET_IN * least_tried)
+    limit = min(typical_squares(equations) / _SMALL_UNITS, _ENTRY_RATIO * least_tried)
     small = np.flatnonzero((squares > 0) & (squares < limit))
     if not len(small):
         return None
@@ -54,10 +54,10 @@ def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: f
     means = rows.sums.hi[small] / rows.sums.hi[ONES] * (ONES in equations.free.numbers)
     scores = search.squared_scores(rows.design.as_scipy()[:, small], rows.weights * residuals, means)
     omitted = small[search.omitted_columns(scores, squares[small], len(residuals))]
-    return float(squares[omitted].min()) / _LET_IN if len(omitted) else None
+    return float(squares[omitted].min()) / _ENTRY_RATIO if len(omitted) else None
 
 
-def enough_of(alphas: Floats, mse: Floats, typical: float, margin: float) -> int | None:
+def alphas_needed(alphas: Floats, mse: Floats, typical: float, margin: float) -> int | None:
     """How many of these falling alphas it takes to pass the least error, or to level out. None if it takes more.
 
     Above the `typical` sum of squares most columns are still heavily shrunk. A larger `margin` asks for clearer signs.
@@ -65,7 +65,7 @@ def enough_of(alphas: Floats, mse: Floats, typical: float, margin: float) -> int
     least = np.minimum.accumulate(mse)
     best_alphas = np.minimum.accumulate(np.where(mse == least, alphas, np.inf))
     has_risen = (mse > least * (1 + _CLEAR_RISE * margin)) & (alphas <= np.minimum(best_alphas / margin, typical))
-    a_decade_before = np.append(np.full(A_DECADE, np.inf), mse)[: len(mse)]
-    is_level = (np.abs(a_decade_before - mse) <= _NO_CHANGE / margin * mse) & (alphas <= _LIGHT * typical)
+    a_decade_before = np.append(np.full(ALPHAS_PER_DECADE, np.inf), mse)[: len(mse)]
+    is_level = (np.abs(a_decade_before - mse) <= _NO_CHANGE / margin * mse) & (alphas <= _SMALL_ALPHA * typical)
     is_enough = has_risen | is_level
     return int(is_enough.argmax()) + 1 if is_enough.any() else None

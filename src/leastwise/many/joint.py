@@ -18,9 +18,9 @@ from leastwise.errors import LeastwiseError
 from leastwise.formula.syntax import names_in
 from leastwise.many.binding import ManyModels, ResponseLayouts
 from leastwise.many.chunks import MAX_FITS, TooManyFits, check_fits
-from leastwise.many.grouping import Census, Label
+from leastwise.many.grouping import Label, PassInfo
 from leastwise.many.groups import SolvedGroups, SumByGroup
-from leastwise.many.lockstep import Member, Roster, for_each_member
+from leastwise.many.lockstep import Member, MemberSet, for_each_member
 from leastwise.many.responses.fitting import SharedMethod, fit_responses, read_responses
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.responses.validation import bordered
@@ -38,29 +38,29 @@ from leastwise.validation.from_grams import FoldGrams
 _WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
 _FEWEST_RESPONSES = 8  # fewer are fitted one by one about as quickly
 _WIDEST_SHARED = 2_000  # columns of X
-_LONGEST_RUN = 1_000  # responses that are summed as further columns of one model
+_LARGEST_SUBSET = 1_000  # responses that are summed as further columns of one model
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class JointResults:
     """All the groups' `labels`, in order, and each set of members that was solved together, with their positions."""
 
     labels: list[Label]
-    census: Census
-    runs: list[tuple[Ints, SolvedGroups | SolvedResponses]]
+    pass_info: PassInfo
+    joint_fits: list[tuple[Ints, SolvedGroups | SolvedResponses]]
 
-    def left(self, responses: int) -> set[Member]:
+    def unsolved(self, responses: int) -> set[Member]:
         """The members that are left to be fitted singly."""
         is_unsolved = np.ones(len(self.labels) * responses, dtype=np.bool_)
-        for positions, _ in self.runs:
+        for positions, _ in self.joint_fits:
             is_unsolved[positions] = False
         return {Member(self.labels[k // responses], k % responses) for k in np.flatnonzero(is_unsolved).tolist()}
 
 
-def groups(models: ManyModels) -> Solved | None:
+def solve_groups(models: ManyModels) -> JointResults | None:
     """Solve least squares in every group. None unless the columns are few, plain numbers, and without a bad cell."""
     spec = models.spec
-    if not _is_plain(spec) or models.source.sparse_width or not _learns_nothing(spec):
+    if not _needs_only_gram(spec) or models.source.sparse_width or not _needs_no_training(spec):
         return None
     if Layout.of_every_level(spec, {}).width > _WIDEST_GROUP:
         return None
@@ -72,22 +72,22 @@ def groups(models: ManyModels) -> Solved | None:
         return None  # fitting the groups singly shows whose fault it is
     if sums is None or not sums.labels:
         return None
-    labels = sums.census.in_order(sums.labels)
+    labels = sums.pass_info.in_order(sums.labels)
     slots = {label: slot for slot, label in enumerate(sums.labels)}
     order = np.array([slots[label] for label in labels])
     layout = replace(sums.layout, spec=replace(sums.layout.spec, where=models.where))
     solved = SolvedGroups.of(layout, sums.grams, sums.counts)
-    positions = np.flatnonzero(solved.planes.error[order] <= TOLERANCE)
-    return Solved(labels, sums.census, [(positions, solved.take(order[positions]))] if len(positions) else [])
+    positions = np.flatnonzero(solved.estimates.error[order] <= TOLERANCE)
+    return JointResults(labels, sums.pass_info, [(positions, solved.take(order[positions]))] if len(positions) else [])
 
 
-def _is_plain(spec: Spec) -> bool:
+def _needs_only_gram(spec: Spec) -> bool:
     """Whether the spec's Gram is all that a fit needs."""
     roles = spec.roles
     return not (roles.cluster_ways or roles.time or spec.absorbed or spec.offsets)
 
 
-def _learns_nothing(spec: Spec) -> bool:
+def _needs_no_training(spec: Spec) -> bool:
     kinds = (UndecidedTerm, NumericTerm, MatrixTerm, PowersTerm)
     return all(
         type(variable) in kinds and not any(untrained_scales(variable.expression))
@@ -95,7 +95,7 @@ def _learns_nothing(spec: Spec) -> bool:
     )
 
 
-def responses(models: ManyModels, method: SharedMethod) -> Solved | None:
+def solve_responses(models: ManyModels, method: SharedMethod) -> JointResults | None:
     """Solve together the responses that have no missing cell, or give None if too few can be.
 
     A subset in which some have such a cell is summed again without them.
@@ -104,23 +104,23 @@ def responses(models: ManyModels, method: SharedMethod) -> Solved | None:
     has_few_rows = length is not None and length <= (models.spec.array_width or len(models.spec.crossings)) + 1
     if has_few_rows or not can_share(models) or not method.can_be_shared:
         return None
-    solved = Solved([()], Census(columns=(), counts=Counts(read=0)), [])
-    subsets = runs_of(models)
+    solved = JointResults([()], PassInfo(columns=(), counts=Counts(read=0)), [])
+    subsets = response_subsets(models)
     while subsets:
-        specs, source = models.side_by_side(subsets)
+        specs, source = models.joint_specs(subsets)
         methods = [method.only(subset) for subset in subsets]
-        work = _RunOfResponses(models=models, runs=subsets, specs=specs, methods=methods)
-        outcomes = for_each_member(source, models.needs(specs), Roster(by=(), responses=len(subsets)), work)
-        solved = replace(solved, census=outcomes.census)
+        work = _SolveSubset(models=models, subsets=subsets, specs=specs, methods=methods)
+        outcomes = for_each_member(source, models.needs(specs), MemberSet(by=(), responses=len(subsets)), work)
+        solved = replace(solved, pass_info=outcomes.pass_info)
         again = []
         for member, outcome in outcomes.by_member.items():
             subset = np.array(subsets[member.response])
             if isinstance(outcome, _Complete) and len(outcome.responses) >= _FEWEST_RESPONSES:
                 again.append(subset[outcome.responses].tolist())
             elif isinstance(outcome, SolvedResponses):
-                solved.runs.extend(with_all_digits(subset, outcome))
+                solved.joint_fits.extend(within_tolerance(subset, outcome))
         subsets = again
-    return solved if solved.runs else None
+    return solved if solved.joint_fits else None
 
 
 def can_share(models: ManyModels) -> bool:
@@ -128,23 +128,23 @@ def can_share(models: ManyModels) -> bool:
     spec = models.spec
     count = len(models.responses)
     width = spec.array_width or len(spec.crossings)
-    if count < _FEWEST_RESPONSES or width > _WIDEST_SHARED or not _is_plain(spec):
+    if count < _FEWEST_RESPONSES or width > _WIDEST_SHARED or not _needs_only_gram(spec):
         return False
     check_fits(count, width + 2, most=MAX_FITS, cells_a_column=1)
     return True
 
 
-def runs_of(models: ManyModels) -> list[list[int]]:
+def response_subsets(models: ManyModels) -> list[list[int]]:
     """The responses' positions, in consecutive subsets of about equal size. Each is summed as one Y."""
     count = len(models.responses)
-    return [subset.tolist() for subset in np.array_split(np.arange(count), -(-count // _LONGEST_RUN))]
+    return [subset.tolist() for subset in np.array_split(np.arange(count), -(-count // _LARGEST_SUBSET))]
 
 
-def with_all_digits(
+def within_tolerance(
     positions: Ints, solved: SolvedResponses, tolerance: float = TOLERANCE
 ) -> list[tuple[Ints, SolvedGroups | SolvedResponses]]:
     """The responses whose estimated error is within the tolerance, as one joint fit; or none."""
-    kept = np.flatnonzero(solved.planes.error <= tolerance)
+    kept = np.flatnonzero(solved.estimates.error <= tolerance)
     if len(kept) == len(positions):
         return [(positions, solved)]
     return [(positions[kept], solved.take(kept))] if len(kept) else []
@@ -158,16 +158,16 @@ class _Complete:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _RunOfResponses:
+class _SolveSubset:
     """The lockstep work that solves a subset of the responses, whose number is the member's `response`."""
 
     models: ManyModels
-    runs: list[list[int]]
+    subsets: list[list[int]]
     specs: list[Spec]
     methods: list[SharedMethod]
 
     def __call__(self, member: Member, source: Source) -> SolvedResponses | _Complete | None:
-        subset = self.runs[member.response]
+        subset = self.subsets[member.response]
         method = self.methods[member.response]
         rows = Dataset(learn(self.specs[member.response], source), source)
         if method.penalty_for:
@@ -178,12 +178,12 @@ class _RunOfResponses:
         for exact in (False, True):
             folds = read_responses(rows, method, exact=exact)
             grams = folds.grams
-            complete = _without_gaps(grams, self.models.spec)
+            complete = _complete_responses(grams, self.models.spec)
             if len(complete) < len(subset):
                 return _Complete(complete)
             if grams.counts.used <= grams.layout.width - len(subset) + 2:
                 break
-            solved = solved_responses(folds, rows, ResponseLayouts.of(grams.layout, self.models, subset), method)
+            solved = solve_from_grams(folds, rows, ResponseLayouts.of(grams.layout, self.models, subset), method)
             if solved:
                 return _calibrated(solved, sampled) if method.penalty_for else solved
             if grams.total.is_exact:
@@ -217,7 +217,7 @@ def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, re
     return held_out_sample.calibrate_on_sample(parts, of_response)
 
 
-def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:
+def _complete_responses(grams: Grams, narrow: Spec) -> list[int]:
     """The responses of [1 X Y] with no missing cell, ignoring columns that the `narrow` spec's X or roles read."""
     spec = grams.layout.spec
     with_gaps = grams.counts.missing.keys() - {*narrow.predictor_inputs, *narrow.roles.needs()}
@@ -230,7 +230,7 @@ def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:
     return [k for k, names in enumerate(inputs) if with_gaps.isdisjoint(names)]
 
 
-def solved_responses(
+def solve_from_grams(
     folds: FoldGrams, rows: Dataset | None, layouts: ResponseLayouts, method: SharedMethod
 ) -> SolvedResponses | None:
     """Solve the responses from Grams of [1 X Y]. None if those leave too few digits. A summary has no `rows`."""
@@ -246,7 +246,7 @@ def solved_responses(
         layouts=layouts,
         counts=shared.grams.counts,
         gram=shared.gram,
-        planes=shared.planes,
+        estimates=shared.estimates,
         penalty=shared.penalty if method.penalty_for else None,
         net=method.net,
         selections=shared.selections if method.penalty_for else (),

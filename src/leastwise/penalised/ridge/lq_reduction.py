@@ -27,12 +27,12 @@ from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import gram_of
 from leastwise.estimation.estimate import exact_user_units
-from leastwise.penalised.dense import Training, WideSlopes, judged, strips
 from leastwise.penalised.problem import Penalty, gram_about_zero, out_of_range
-from leastwise.penalised.ridge import tall
-from leastwise.penalised.ridge.leave_one_out import LeftOut, LeftOutRows
-from leastwise.penalised.ridge.path import Cholesky, RidgePath, path, pivoted_cholesky
+from leastwise.penalised.ridge import primal
+from leastwise.penalised.ridge.leave_one_out import LeftOutRows, PressPath
 from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.penalised.ridge.svd_path import PivotedCholesky, RidgePath, pivoted_cholesky, svd_path
+from leastwise.penalised.wide_matrix import TrainingSet, WideSlopes, strips, with_error_bound
 from leastwise.threads import ordered_map
 from leastwise.validation import from_grams
 
@@ -43,7 +43,7 @@ _MOST_ROUNDS = 8
 ColumnsOfA = Callable[[Ints], DD]  # columns of A by number, (n, count)
 
 _DOMINANT = 1e3  # times the size of the n-th largest column
-_COMBINING = 2.0**-102  # relative error of a column that was combined in double-double
+_COMBINATION_ERROR = 2.0**-102  # relative error of a column that was combined in double-double
 _REDUCTION_NOISE = 1e-23  # in an entry of L, beside the largest
 _ROUNDING = 16  # singular values up to this many times the input's rounding say nothing about the data
 
@@ -53,37 +53,37 @@ class _Replacement:
     """A row operation: `rows` become `combinations` @ all the rows. Each draws only on rows eliminated before it."""
 
     rows: Ints
-    mix: DD
+    combinations: DD
 
     def undo(self, values: DD) -> None:
         for k, row in enumerate(self.rows):
             remainder = values[row].copy()
             values[row] = DD.of(0.0)
-            values[row] = remainder - (self.mix[k : k + 1] @ values)[0]
+            values[row] = remainder - (self.combinations[k : k + 1] @ values)[0]
 
 
 def _replaced(values: DD, replacements: Sequence[_Replacement]) -> DD:
     """Apply the row operations to `values` in place, and return it."""
     for replacement in replacements:
-        values[replacement.rows] = replacement.mix @ values
+        values[replacement.rows] = replacement.combinations @ values
     return values
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction:
+class LQFactors:
     """The factorisation A = L Q of the columns that `numbers` lists. `lower` is L, (n, rank); Q is never formed."""
 
     columns: ColumnsOfA
     numbers: Ints
     replacements: list[_Replacement]
-    cholesky: Cholesky
+    cholesky: PivotedCholesky
     lower: DD
 
     def expanded(self, slopes: DD) -> DD:
         """The slopes of A's columns, Q'c, from the slopes c of L's."""
         squares = self.cholesky.squares
         amounts = slopes * np.sqrt(squares.hi) / squares  # not divided by the root, which L holds rounded
-        combination = self.cholesky.combinations(amounts[:, None]).T.copy()
+        combination = self.cholesky.back_substitute(amounts[:, None]).T.copy()
         parts = list(
             ordered_map(
                 lambda strip: combination @ _replaced(self.columns(strip), self.replacements), strips(self.numbers)
@@ -95,13 +95,13 @@ class Reduction:
         """The product Q V, (rank, count), by forward substitution from A V in `values`, which are overwritten."""
         cholesky = self.cholesky
         rest = _replaced(values, self.replacements)[cholesky.pivots]
-        lower = cholesky.units[:, cholesky.pivots].T
+        lower = cholesky.unit_rows[:, cholesky.pivots].T
         for k in range(1, len(cholesky.pivots)):
             rest[k] = rest[k] - (lower[k : k + 1, :k] @ rest[:k])[0]
         return rest.hi / np.sqrt(cholesky.squares.hi)[:, None]
 
 
-def reduce_columns(columns: ColumnsOfA, numbers: Ints) -> Reduction:
+def lq_factors(columns: ColumnsOfA, numbers: Ints) -> LQFactors:
     """The LQ factorisation of A, by pivoted Cholesky of A A'. There must be at least one column."""
     replacements = list[_Replacement]()
     gram = _gram(columns, numbers, replacements)
@@ -113,14 +113,14 @@ def reduce_columns(columns: ColumnsOfA, numbers: Ints) -> Reduction:
         weak = cholesky.in_order(np.flatnonzero((cholesky.remainders < _RESOLVED * squares) & ~is_noise))
         if not len(weak) or len(replacements) == _MOST_ROUNDS:
             break
-        combinations = cholesky.remainder_mix(weak)
+        combinations = cholesky.remainder_combinations(weak)
         forming_error[weak] = np.abs(combinations.hi) @ (EXACT_NOISE * np.sqrt(squares) + forming_error)
-        replacements.append(_Replacement(rows=weak, mix=combinations))
+        replacements.append(_Replacement(rows=weak, combinations=combinations))
         gram = _gram(columns, numbers, replacements)
-    lower = (cholesky.units.T * np.sqrt(cholesky.squares.hi)).copy()
+    lower = (cholesky.unit_rows.T * np.sqrt(cholesky.squares.hi)).copy()
     for replacement in reversed(replacements):
         replacement.undo(lower)
-    return Reduction(columns=columns, numbers=numbers, replacements=replacements, cholesky=cholesky, lower=lower)
+    return LQFactors(columns=columns, numbers=numbers, replacements=replacements, cholesky=cholesky, lower=lower)
 
 
 def _gram(columns: ColumnsOfA, numbers: Ints, replacements: Sequence[_Replacement]) -> DD:
@@ -135,41 +135,41 @@ def _gram(columns: ColumnsOfA, numbers: Ints, replacements: Sequence[_Replacemen
 
 
 @dataclass(frozen=True, eq=False)
-class Narrowed:
+class ReducedColumns:
     """The penalised columns over all the rows, times `inv_scale`: the `dominant` as they are, the rest reduced to L.
 
     A dominant column, such as nanosecond timestamps, would swamp the others in A A'.
     """
 
     dominant: Ints
-    reduction: Reduction | None
+    reduction: LQFactors | None
 
     @staticmethod
-    def of(training: Training) -> Narrowed:
-        sizes = training.norms[PREDICTORS] * training.stretch
-        penalised = np.flatnonzero(training.stretch)
+    def of(training: TrainingSet) -> ReducedColumns:
+        sizes = training.norms[PREDICTORS] * training.inv_scale
+        penalised = np.flatnonzero(training.inv_scale)
         n = len(training.rows)
         if len(penalised) <= n:
-            return Narrowed(dominant=penalised, reduction=None)
+            return ReducedColumns(dominant=penalised, reduction=None)
         is_dominant = sizes[penalised] > _DOMINANT * np.sort(sizes[penalised])[-n]
-        reduction = reduce_columns(partial(_stretched, training), penalised[~is_dominant])
-        return Narrowed(dominant=penalised[is_dominant], reduction=reduction)
+        reduction = lq_factors(partial(_columns_of_a, training), penalised[~is_dominant])
+        return ReducedColumns(dominant=penalised[is_dominant], reduction=reduction)
 
 
-def _stretched(training: Training, columns: Ints) -> DD:
-    return training.matrix.exact(columns) * training.stretch[columns]
+def _columns_of_a(training: TrainingSet, columns: Ints) -> DD:
+    return training.matrix.exact(columns) * training.inv_scale[columns]
 
 
 @dataclass(frozen=True, eq=False)
-class Reduced:
+class LQSolver:
     """The narrow ridge problem that is equivalent to the wide one.
 
     Its columns are the ones, the other unpenalised columns, the dominant ones, L and y. Its user's units are the
     matrix's coordinates.
     """
 
-    training: Training
-    narrowed: Narrowed
+    training: TrainingSet
+    narrowed: ReducedColumns
 
     @property
     def spectrum(self) -> Spectrum:
@@ -183,7 +183,7 @@ class Reduced:
         spectrum = self.spectrum
         matrix = training.matrix
         sizes = np.hypot(training.problem.moments.mean, training.problem.moments.sd) * matrix.coordinates.scale
-        rounding = (matrix.epsilons * sizes)[PREDICTORS] * training.stretch * math.sqrt(matrix.weights.mean())
+        rounding = (matrix.epsilons * sizes)[PREDICTORS] * training.inv_scale * math.sqrt(matrix.weights.mean())
         # Each column's rounding can stand for one singular value at most, so the largest n do not count.
         rounding = np.sort(rounding)[: max(len(rounding) - len(training.rows), 1)]
         is_real = np.sqrt(spectrum.values) > _ROUNDING * np.linalg.norm(rounding)
@@ -195,21 +195,23 @@ class Reduced:
         """Fit the narrow problem, and turn the slopes of L into those of the columns that it stands for."""
         training = self.training
         block = self._block
-        estimate, error = tall.fit_at(
+        estimate, error = primal.fit_at(
             self._gram, self._epsilons, self._penalty, alpha, block.n, lambda compute: compute(block)
         )
         narrow = exact_user_units(estimate.slopes, estimate.coordinates)
-        slopes = DD.of(np.zeros(len(training.stretch)))
-        slopes[self._kept_columns] = narrow[self._of_kept] * self._kept_stretch
+        slopes = DD.of(np.zeros(len(training.inv_scale)))
+        slopes[self._kept_columns] = narrow[self._kept_slice] * self._kept_inv_scale
         if self._penalty.intercept:
             slopes[ONES] = narrow[ONES]
         reduction = self.narrowed.reduction
         if reduction:
-            slopes[reduction.numbers] = reduction.expanded(narrow[self._of_lower]) * training.stretch[reduction.numbers]
+            slopes[reduction.numbers] = (
+                reduction.expanded(narrow[self._lower_slice]) * training.inv_scale[reduction.numbers]
+            )
         rss = float(estimate.unscaled(estimate.rss))
-        is_reduced = np.isin(np.arange(len(training.stretch)), self.narrowed.dominant, invert=True)
-        of_reduced = replace(training, stretch=np.where(is_reduced, training.stretch, 0.0))
-        solved = judged(of_reduced, slopes, rss, _COMBINING * math.sqrt(rss) / alpha)
+        is_reduced = np.isin(np.arange(len(training.inv_scale)), self.narrowed.dominant, invert=True)
+        of_reduced = replace(training, inv_scale=np.where(is_reduced, training.inv_scale, 0.0))
+        solved = with_error_bound(of_reduced, slopes, rss, _COMBINATION_ERROR * math.sqrt(rss) / alpha)
         return replace(solved, error=max(solved.error, error))
 
     def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
@@ -223,16 +225,16 @@ class Reduced:
         at_origin = len(columns)
         combinations = np.zeros((self._block.m - 1, len(columns) + 1))
         combinations[ONES, wanted] = np.where(columns == ONES, 1.0, 0.0)
-        combinations[self._of_kept, wanted] = np.where(
-            self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0
+        combinations[self._kept_slice, wanted] = np.where(
+            self._kept_columns[:, None] == columns, self._kept_inv_scale[:, None], 0.0
         )
-        combinations[self._of_kept, at_origin] = origin[self._kept_columns] * self._kept_stretch
+        combinations[self._kept_slice, at_origin] = origin[self._kept_columns] * self._kept_inv_scale
         reduction = self.narrowed.reduction
         if reduction:
             reduced = np.flatnonzero(np.isin(columns, reduction.numbers))
-            rotated = reduction.rotated(_stretched(training, columns[reduced]))
-            combinations[self._of_lower, reduced] = rotated * training.stretch[columns[reduced]]
-            combinations[self._of_lower, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
+            rotated = reduction.rotated(_columns_of_a(training, columns[reduced]))
+            combinations[self._lower_slice, reduced] = rotated * training.inv_scale[columns[reduced]]
+            combinations[self._lower_slice, at_origin] = self._rotated_sum(reduction, origin * training.inv_scale)
         combined = self._path.coefficients(alphas) @ combinations
         return combined[:, wanted], combined[:, at_origin]
 
@@ -246,19 +248,21 @@ class Reduced:
         return from_grams.PathResiduals.of(self._path, alphas).residuals(self._block.only(test))
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
-        narrow = LeftOut.along(self._path, alphas).of(self._block)
+        narrow = PressPath.along(self._path, alphas).of(self._block)
         return replace(narrow, residuals=narrow.residuals / self._path.coordinates.scale[RESPONSE])
 
     def signal_of(self, slopes: Floats) -> Floats:
         """The components along U of the mean that these slopes give: U' W^(1/2) [1 X] slopes."""
         matrix = self.training.matrix
         coordinates = self._path.coordinates
-        left = self._path.rotated(self._block)[:, self._path.spectrum.free : RESPONSE]
+        left = self._path.rotated(self._block)[:, self._path.spectrum.free_count : RESPONSE]
         return np.asarray(left.T @ (matrix.weights * (matrix.z[:, PREDICTORS] @ slopes)) * coordinates.weight_scale)
 
-    def _rotated_sum(self, reduction: Reduction, amounts: Floats) -> Floats:
+    def _rotated_sum(self, reduction: LQFactors, amounts: Floats) -> Floats:
         """Q @ amounts."""
-        sums = (DD.of(amounts[None, strip]) @ _stretched(self.training, strip).T for strip in strips(reduction.numbers))
+        sums = (
+            DD.of(amounts[None, strip]) @ _columns_of_a(self.training, strip).T for strip in strips(reduction.numbers)
+        )
         return reduction.rotated(added(sums).T.copy())[:, 0]
 
     @property
@@ -272,23 +276,23 @@ class Reduced:
         return np.append(self._free_columns, self.narrowed.dominant)
 
     @property
-    def _of_kept(self) -> slice:
+    def _kept_slice(self) -> slice:
         """The positions of the `_kept_columns` among the narrow slopes."""
         return slice(1, len(self._kept_columns) + 1)
 
     @property
-    def _of_lower(self) -> slice:
+    def _lower_slice(self) -> slice:
         """The positions of L's columns among the narrow slopes."""
-        return slice(self._of_kept.stop, None)
+        return slice(self._kept_slice.stop, None)
 
     @property
-    def _kept_stretch(self) -> Floats:
-        return np.append(np.ones(len(self._free_columns)), self.training.stretch[self.narrowed.dominant])
+    def _kept_inv_scale(self) -> Floats:
+        return np.append(np.ones(len(self._free_columns)), self.training.inv_scale[self.narrowed.dominant])
 
     @cached_property
     def _block(self) -> Block:
         matrix = self.training.matrix
-        parts = [matrix.exact(self._kept_columns) * self._kept_stretch]
+        parts = [matrix.exact(self._kept_columns) * self._kept_inv_scale]
         if self.narrowed.reduction:
             parts.append(self.narrowed.reduction.lower)
         parts.append(matrix.exact(np.array([matrix.z.shape[1] - 1])))
@@ -320,7 +324,7 @@ class Reduced:
         epsilons = np.zeros(self._block.m)
         epsilons[1 : len(free) + 1] = training.matrix.epsilons[free] * unshifted / shifted
         if self.narrowed.reduction:
-            of_lower = slice(self._of_lower.start, RESPONSE)
+            of_lower = slice(self._lower_slice.start, RESPONSE)
             narrow = self._gram.moments()
             sizes = np.hypot(narrow.mean, narrow.sd)[of_lower]
             noise = _REDUCTION_NOISE * np.abs(self.narrowed.reduction.lower.hi).max(initial=0.0)
@@ -333,7 +337,7 @@ class Reduced:
 
     @cached_property
     def _path(self) -> RidgePath:
-        return path(self._gram, self._epsilons, self._penalty)
+        return svd_path(self._gram, self._epsilons, self._penalty)
 
     def _gram_of_rows(self, rows: Bools) -> Gram:
         gram = gram_of(self._block.only(rows), exact=True)

@@ -69,19 +69,19 @@ class WideMatrix:
     def exact(self, columns: Ints) -> DD:
         """These columns of z without any rounding, (n, columns)."""
         hi = self.z.take(columns, axis=1)
-        if self._rounded_off is None:
+        if self._low_parts is None:
             return DD.of(hi)
-        return DD(hi, self._rounded_off.take(columns, axis=1))
+        return DD(hi, self._low_parts.take(columns, axis=1))
 
     @cached_property
-    def _rounded_off(self) -> Floats | None:
+    def _low_parts(self) -> Floats | None:
         """The low parts that rounding took from `z`. None if they are all zero, as for dummies and whole numbers."""
         low_parts = None
         first_row = 0
         for block in self.blocks:
             rows = slice(first_row, first_row + block.n)
             first_row = rows.stop
-            for columns, values in _column_runs(block):
+            for columns, values in _column_strips(block):
                 shifted = (values - self.coordinates.origin[columns]) * self.coordinates.scale[columns]
                 lacking = (shifted.hi - self.z[rows, columns]) + shifted.lo
                 if lacking.any():
@@ -90,7 +90,7 @@ class WideMatrix:
         return low_parts
 
 
-def _column_runs(block: Block) -> Iterator[tuple[slice, DD]]:
+def _column_strips(block: Block) -> Iterator[tuple[slice, DD]]:
     """The block's values a strip at a time, with the columns of z that they become."""
     first = 1
     for part in (each.dense() for each in block.parts):
@@ -129,7 +129,7 @@ def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatri
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Training:
+class TrainingSet:
     """The rows of a matrix that a fit trains on, and the penalty as they scale it.
 
     A penalised column of [1 X] times its `inv_scale` has the plain penalty alpha * b^2. Any other's `inv_scale` is 0.
@@ -138,10 +138,10 @@ class Training:
     matrix: WideMatrix
     rows: Bools
     problem: RowProblem
-    stretch: Floats
+    inv_scale: Floats
 
     @staticmethod
-    def of(matrix: WideMatrix, penalty: Penalty, rows: Bools) -> Training:
+    def of(matrix: WideMatrix, penalty: Penalty, rows: Bools) -> TrainingSet:
         problem = RowProblem.of(
             penalty,
             matrix.coordinates,
@@ -150,7 +150,7 @@ class Training:
             lambda columns: matrix.block(columns).only(rows),
         )
         inv_scale = np.divide(1.0, problem.scales, out=np.zeros(len(problem.scales)), where=problem.scales > 0)
-        return Training(matrix=matrix, rows=rows, problem=problem, stretch=inv_scale)
+        return TrainingSet(matrix=matrix, rows=rows, problem=problem, inv_scale=inv_scale)
 
     @property
     def free_columns(self) -> Ints:
@@ -175,7 +175,7 @@ class WideSlopes:
     error: float
 
 
-def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) -> WideSlopes:
+def with_error_bound(training: TrainingSet, slopes: DD, rss: float, multiplier_error: float) -> WideSlopes:
     """The slopes with their estimated relative error, given the norm of the error in the dual multipliers u.
 
     A penalised slope is inv_scale^2 * z'Wu, so the Cauchy-Schwarz inequality bounds its error. A slope that moves the
@@ -183,7 +183,7 @@ def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) 
     error.
     """
     norms = training.norms[PREDICTORS]
-    bounds = multiplier_error * (norms * training.stretch) * training.stretch
+    bounds = multiplier_error * (norms * training.inv_scale) * training.inv_scale
     negligible = np.divide(EPSILON * training.norms[RESPONSE], norms, out=np.zeros(len(norms)), where=norms > 0)
     sizes = np.maximum(np.abs(slopes.hi), negligible)
     errors = np.divide(bounds, sizes, out=np.zeros(len(norms)), where=sizes > 0)

@@ -24,22 +24,22 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, NormalEquations, square_root
 from leastwise.core.products import project
 from leastwise.estimation.estimate import user_units
-from leastwise.penalised.problem import Penalty, posed, with_penalty
+from leastwise.penalised.problem import Penalty, equations_and_scales, with_penalty
 from leastwise.penalised.ridge.spectrum import SpectralPath, Spectrum, svd_of_root
 
 if TYPE_CHECKING:
     from leastwise.core.row_statistics import LinearMap
 
-_CLEAR = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation
+_MIN_REMAINDER = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation
 
 _PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are eliminated largest first
 
 _PATH_ERROR = 1e-9  # the relative error that the Gram's own may give the slopes
-_VISIBLE = 1e6  # times that error in a column's squares: a penalty that the elimination cannot miss
+_PENALTY_OVER_ERROR = 1e6  # times that error in a column's squares: a penalty that the elimination cannot miss
 
 
 @dataclass(frozen=True, eq=False)
-class Cholesky:
+class PivotedCholesky:
     """A pivoted Cholesky factorisation, G = unit_rows' diag(squares) unit_rows.
 
     Row k of `unit_rows`, (rank, n), is 1 at `pivots[k]` and 0 at the earlier pivots. `remainders` holds, for each row
@@ -47,24 +47,24 @@ class Cholesky:
     """
 
     pivots: Ints
-    units: DD
+    unit_rows: DD
     squares: DD
     remainders: Floats
 
-    def combinations(self, amounts: DD) -> DD:
+    def back_substitute(self, amounts: DD) -> DD:
         """Solve unit_rows @ x = amounts for the x, (n, count), that is zero off the pivots."""
         x = DD.of(np.zeros((len(self.remainders), amounts.hi.shape[1])))
         for k in reversed(range(len(self.pivots))):
-            x[self.pivots[k]] = amounts[k] - (self.units[k : k + 1] @ x)[0]
+            x[self.pivots[k]] = amounts[k] - (self.unit_rows[k : k + 1] @ x)[0]
         return x
 
-    def remainder_mix(self, rows: Ints) -> DD:
+    def remainder_combinations(self, rows: Ints) -> DD:
         """The combinations that leave these rows' remainders, (rows, n)."""
-        earlier = self.units[:, rows]
+        earlier = self.unit_rows[:, rows]
         is_self = self.pivots[:, None] == rows
         earlier.hi[is_self] = 0.0
         earlier.lo[is_self] = 0.0
-        combinations = -self.combinations(earlier).T
+        combinations = -self.back_substitute(earlier).T
         combinations.hi[np.arange(len(rows)), rows] = 1.0
         return combinations.copy()
 
@@ -75,7 +75,7 @@ class Cholesky:
         return rows[np.argsort(step[rows], kind="stable")]
 
 
-def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0) -> Cholesky:
+def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0) -> PivotedCholesky:
     """Factor a Gram by Cholesky's method with diagonal pivoting, in double-double.
 
     Each pivot is the remainder whose norm times its priority is largest, until every sum of squares is under its floor.
@@ -93,7 +93,7 @@ def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0)
             break
         k = len(pivots)
         norms = np.sqrt(np.where(candidates, remainders.hi, 1.0))
-        is_accurate = candidates & (remainders.hi > _CLEAR * gram.hi.diagonal())
+        is_accurate = candidates & (remainders.hi > _MIN_REMAINDER * gram.hi.diagonal())
         if is_accurate.any():
             candidates = is_accurate
         pivot = int(np.where(candidates, norms * priorities, -1.0).argmax())
@@ -108,9 +108,9 @@ def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0)
         is_pivot[pivot] = True
         pivots.append(pivot)
     rank = len(pivots)
-    return Cholesky(
+    return PivotedCholesky(
         pivots=np.array(pivots, dtype=np.int64),
-        units=unit_rows[:rank],
+        unit_rows=unit_rows[:rank],
         squares=squares[:rank],
         remainders=remainders.hi,
     )
@@ -195,7 +195,7 @@ class RidgePath(SpectralPath):
         if self.root.cancellation.max() < FLOAT64_CANCELLATION:
             from leastwise.core.row_statistics import row_statistics
 
-            return row_statistics(block, coordinates, self._float64_mix).values.T
+            return row_statistics(block, coordinates, self._float64_map).values.T
         return project(block, coordinates, self._remainders) @ self._rotation
 
     def exact_coefficients(self, alphas: Floats) -> Floats:
@@ -208,7 +208,7 @@ class RidgePath(SpectralPath):
         pivots = self.root.elimination.pivots[np.argsort(self.root.order)][PREDICTORS]
         aliased = np.flatnonzero((pivots == 0) & (self.scales > 0))
         errors = np.square(self.problem.error[aliased] / self.scales[aliased])
-        exceeds_error = alphas > errors.max(initial=0.0) * _VISIBLE
+        exceeds_error = alphas > errors.max(initial=0.0) * _PENALTY_OVER_ERROR
         if errors.any() and exceeds_error.any():
             half = alphas[exceeds_error].min() / 2
             problem = with_penalty(self.problem, half * np.square(self.scales))
@@ -251,21 +251,21 @@ class RidgePath(SpectralPath):
         pivots = self.root.elimination.pivots[PREDICTORS]
         lengths = np.sqrt(pivots[pivots > 0])
         rotation = np.eye(len(lengths) + 1)
-        penalised = slice(self.spectrum.free, RESPONSE)
+        penalised = slice(self.spectrum.free_count, RESPONSE)
         rotation[penalised, penalised] = self.left
         rotation[PREDICTORS] /= lengths[:, None]
         return rotation
 
     @cached_property
-    def _float64_mix(self) -> LinearMap:
+    def _float64_map(self) -> LinearMap:
         from leastwise.core.row_statistics import LinearMap
 
         return LinearMap.of(DD.of(self._rotation.T @ self._remainders.hi), exact=False)
 
 
-def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
+def svd_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     """Factor a Gram with the unpenalised columns first, and take the SVD of the root's penalised block, in O(m^3)."""
-    return _path_of(*posed(gram, epsilons, penalty), epsilons, penalty)
+    return _path_of(*equations_and_scales(gram, epsilons, penalty), epsilons, penalty)
 
 
 def _path_of(problem: NormalEquations, scales: Floats, epsilons: Floats, penalty: Penalty) -> RidgePath:
@@ -290,7 +290,7 @@ def _path_of(problem: NormalEquations, scales: Floats, epsilons: Floats, penalty
     spectrum = Spectrum(
         values=svd.values**2,
         signal=svd.left.T @ matrix[penalised_rows, RESPONSE],
-        free=len(free_rows),
+        free_count=len(free_rows),
         rss=float(elimination.pivots[RESPONSE]),
         least_alpha=float((errors * svd.values**2)[errors > _PATH_ERROR].max(initial=0.0)) / _PATH_ERROR,
     )
@@ -300,7 +300,7 @@ def _path_of(problem: NormalEquations, scales: Floats, epsilons: Floats, penalty
         spectrum=spectrum,
         base=free @ matrix[free_rows, RESPONSE],
         components=components,
-        free=free,
+        free_basis=free,
         projector=svd.left.T @ matrix[penalised_rows, PREDICTORS],
         root=root,
         left=svd.left,

@@ -22,18 +22,18 @@ from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
-from leastwise.penalised.problem import Penalty, estimate_of, out_of_range, posed, with_penalty
+from leastwise.penalised.problem import Penalty, equations_and_scales, estimate_of, out_of_range, with_penalty
 from leastwise.penalised.ridge import leave_one_out
 from leastwise.penalised.ridge.leave_one_out import gcv_losses
-from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.spectrum import eigen_path
+from leastwise.penalised.ridge.svd_path import RidgePath, svd_path
 from leastwise.validation.from_grams import PathSolver, SolvedPath
 from leastwise.validation.schemes import Candidates, Losses
 
 _HEADROOM = 1e30  # that a penalty must leave below overflow
-_FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
-_WEIGHING = 2.0**-100  # a bound on the same, where each column is first multiplied by a root weight
-_NEARLY_WHOLE = 1e-3  # of its columns' norms: how far a penalty may pull a relation from its integer multiples
+_COMBINATION_ERROR = 2.0**-104  # relative error of a combination of columns formed in double-double
+_WEIGHTED_COMBINATION_ERROR = 2.0**-100  # a bound on the same, where each column is first multiplied by a root weight
+_NEARLY_INTEGER = 1e-3  # of its columns' norms: how far a penalty may pull a relation from its integer multiples
 _VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact Gram
 
 
@@ -52,7 +52,7 @@ def fit_at(
     remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may stand
     for the rows.
     """
-    problem, scales = posed(gram, epsilons, penalty)
+    problem, scales = equations_and_scales(gram, epsilons, penalty)
     with np.errstate(over="ignore"):
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
@@ -73,7 +73,7 @@ def _solved(problem: NormalEquations, penalties: Floats, over: OverBlocks | None
     if solution.error > solve.TOLERANCE:
         solution = solve.finalised(solution)
     error = max(solution.variance_error_bound, solution.coef_error)
-    if over is None or (error <= solve.TOLERANCE and not is_drowned(solution.ldl, penalties)):
+    if over is None or (error <= solve.TOLERANCE and not aliases_penalised_column(solution.ldl, penalties)):
         return solution.ldl, error
     return _refined(problem, solution, penalties, over)
 
@@ -95,7 +95,7 @@ def _solved_from_fast(
         error = solution.error * math.sqrt(np.square(step) @ np.square(problem.error) / solution.pivot_error[RESPONSE])
         if error <= solve.TOLERANCE:
             solution = solve.refine(
-                penalised, solution, lambda _, mix: _from_least_squares(problem, penalties, ols, mix)
+                penalised, solution, lambda _, combinations: _from_least_squares(problem, penalties, ols, combinations)
             )
             return solution.ldl, max(solution.error, error)
     norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
@@ -103,22 +103,22 @@ def _solved_from_fast(
     return solution.ldl, solution.error
 
 
-def _from_least_squares(problem: NormalEquations, penalties: Floats, ols: Estimate, mix: DD) -> DD:
+def _from_least_squares(problem: NormalEquations, penalties: Floats, ols: Estimate, combinations: DD) -> DD:
     """The products that `_reread` would give for y's remainder, the one row of `combinations`, without the rows.
 
     That remainder is the residual of least squares, which is orthogonal to [1 X], plus z @ step.
     """
-    step = mix - ols.factor.basis[RESPONSE:]
+    step = combinations - ols.factor.basis[RESPONSE:]
     with_columns = step @ problem.products.symmetrised()
-    products = DD.of(np.zeros((1, mix.hi.shape[1] + 1)))
+    products = DD.of(np.zeros((1, combinations.hi.shape[1] + 1)))
     y = len(penalties)
     products[:, : y + 1] = with_columns
     products[:, y + 1 :] = with_columns @ step.T + ols.rss
     products[:, y] = products[:, y] + ols.rss
-    return _with_penalty_rows(products, penalties, mix)
+    return _with_penalty_rows(products, penalties, combinations)
 
 
-def is_drowned(factor: LDL, penalties: Floats) -> bool:
+def aliases_penalised_column(factor: LDL, penalties: Floats) -> bool:
     """Whether a penalised column was taken as aliased, which it never is."""
     return bool((~factor.kept & (penalties > 0)).any())
 
@@ -127,13 +127,13 @@ def _refined(
     problem: NormalEquations, solution: solve.Solution, penalties: Floats, over: OverBlocks
 ) -> tuple[LDL, float]:
     """Refine a first `solution` from the rows, and return the factor and its error. `problem` has no penalties."""
-    if is_drowned(solution.ldl, penalties):
+    if aliases_penalised_column(solution.ldl, penalties):
         # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
         # finds the remainders to refine.
         visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
         solution = solve.solve(with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
     norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
-    snapped, is_integer = _with_whole_relations(solution.ldl, problem)
+    snapped, is_integer = _with_integer_relations(solution.ldl, problem)
     solution = replace(solution, ldl=snapped)
     penalised = with_penalty(problem, penalties)
     unsettled, y_forming = solve.refinement_step(penalised, solution, partial(_reread, over, penalties, norms))
@@ -144,13 +144,15 @@ def _refined(
 
     # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
     factor = solution.ldl
-    changes = factor.variances * (_FORMING * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_integer, 0.0, norms)
+    changes = (
+        factor.variances * (_COMBINATION_ERROR * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_integer, 0.0, norms)
+    )
     slopes = np.abs(factor.slopes())
     forming_error = np.max(changes[slopes > 0] / slopes[slopes > 0], initial=0.0)
     return factor, max(solution.variance_error_bound, solution.coef_error, float(forming_error))
 
 
-def _with_whole_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, Bools]:
+def _with_integer_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, Bools]:
     """Make a column's row of T exact where it is an integer combination of earlier ones, as a copy is.
 
     Its remainder is then formed without any rounding. Also returns the columns concerned.
@@ -159,7 +161,7 @@ def _with_whole_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, B
     norms = np.sqrt(products.hi.diagonal())
     combinations = factor.basis.hi[PREDICTORS, PREDICTORS]
     integers = np.round(combinations)
-    is_near = np.abs(combinations - integers)[:, SLOPES] @ norms[SLOPES] < _NEARLY_WHOLE * (np.abs(integers) @ norms)
+    is_near = np.abs(combinations - integers)[:, SLOPES] @ norms[SLOPES] < _NEARLY_INTEGER * (np.abs(integers) @ norms)
     rows = np.flatnonzero(is_near & (np.count_nonzero(integers, axis=1) > 1))
     relations = DD.of(integers[rows])
     if factor.kept[ONES]:
@@ -173,26 +175,28 @@ def _with_whole_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, B
     return replace(factor, basis=basis), np.asarray(relations.hi[holds].any(axis=0))
 
 
-def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, mix: DD) -> DD:
+def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, combinations: DD) -> DD:
     """The `cross_products` of the augmented data: the rows, and the further rows diag(sqrt(penalties))."""
-    products: DD = over(partial(cross_products, coordinates=coordinates, combinations=mix))
-    columns = mix.hi.shape[1]
+    products: DD = over(partial(cross_products, coordinates=coordinates, combinations=combinations))
+    columns = combinations.hi.shape[1]
 
     # Integer multiples of floats add up to nothing, or to far more than the rounding that the weights bring in.
-    is_integer = (mix.hi[:, SLOPES] == np.round(mix.hi[:, SLOPES])).all(axis=1) & (mix.hi[:, RESPONSE] == 0)
-    rounding = _WEIGHING * (np.abs(mix.hi[:, PREDICTORS]) @ norms)
+    is_integer = (combinations.hi[:, SLOPES] == np.round(combinations.hi[:, SLOPES])).all(axis=1) & (
+        combinations.hi[:, RESPONSE] == 0
+    )
+    rounding = _WEIGHTED_COMBINATION_ERROR * (np.abs(combinations.hi[:, PREDICTORS]) @ norms)
     vanishing = np.flatnonzero(is_integer & (products.hi[:, columns:].diagonal() <= np.square(rounding)))
     products[vanishing] = DD.of(0.0)
     products[:, columns + vanishing] = DD.of(0.0)
-    return _with_penalty_rows(products, penalties, mix)
+    return _with_penalty_rows(products, penalties, combinations)
 
 
-def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
+def _with_penalty_rows(products: DD, penalties: Floats, combinations: DD) -> DD:
     """Add the products of the rows diag(sqrt(penalties)) to `products`, in place."""
-    columns = mix.hi.shape[1]
-    with_columns = mix * np.append(penalties, 0.0)
+    columns = combinations.hi.shape[1]
+    with_columns = combinations * np.append(penalties, 0.0)
     products[:, :columns] = products[:, :columns] + with_columns
-    products[:, columns:] = products[:, columns:] + with_columns @ mix.T
+    products[:, columns:] = products[:, columns:] + with_columns @ combinations.T
     return products
 
 
@@ -206,7 +210,7 @@ class RidgeSolver(PathSolver[RidgePath]):
     penalty: Penalty
 
     def path(self, gram: Gram, epsilons: Floats) -> RidgePath:
-        return path(gram, epsilons, self.penalty)
+        return svd_path(gram, epsilons, self.penalty)
 
     def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
         """The `eigen_path` if it is accurate, or else the SVD path, which small exact data gets at next to no cost."""

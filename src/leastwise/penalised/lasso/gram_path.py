@@ -13,9 +13,9 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import NormalEquations
 from leastwise.estimation.estimate import residual_combinations
-from leastwise.penalised.lasso.elastic_net import Net, Quadratic, Rates, grid, longer_grid
-from leastwise.penalised.problem import FLOAT64_WILL_DO, FreeBasis, Penalty, float64_doubt, posed
-from leastwise.penalised.ridge.tall import RidgeSolver
+from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, Quadratic, grid, longer_grid
+from leastwise.penalised.problem import FLOAT64_TOLERANCE, FreeBasis, Penalty, equations_and_scales, float64_error_bound
+from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.validation.from_grams import SolvedPath
 
 _CANCELLING = 1e-2  # of a sum of squares: if the projection leaves less, it is done in double-double
@@ -36,21 +36,21 @@ class ReducedGram:
     quadratic: Quadratic
     penalised: Ints
     free: Ints
-    lengths: Floats
-    y_length: float
+    norms: Floats
+    y_norm: float
     base: Floats
-    through_free: Floats
+    free_slopes: Floats
 
     def slopes(self, values: Floats) -> Floats:
         """The scaled slopes of [1 X], (alphas, m - 1), from v as (alphas, unknowns)."""
-        penalised = values * (self.y_length / self.lengths)
+        penalised = values * (self.y_norm / self.norms)
         slopes = np.tile(self.base, (len(values), 1))
         slopes[:, self.penalised] = penalised
-        slopes[:, self.free] -= penalised @ self.through_free
+        slopes[:, self.free] -= penalised @ self.free_slopes
         return slopes
 
 
-def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
+def project_out_free(problem: NormalEquations, rates: PenaltyRates) -> ReducedGram:
     """Project out the unpenalised columns, in O(m^2) for each. `rates` are over [1 X], and are 0 for those."""
     is_penalised = rates.full_l1 > 0
     basis = FreeBasis.of(problem, np.flatnonzero(~is_penalised))
@@ -59,7 +59,7 @@ def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
     lower = problem.products
     on_free = combinations @ _rows_in_full(lower, free)
     multiples = on_free / on_free[np.arange(len(free)), free][:, None]
-    schur = _remainders(lower, on_free, multiples, np.append(is_penalised, values=True))
+    schur = _schur_complement(lower, on_free, multiples, np.append(is_penalised, values=True))
 
     squares = schur.diagonal()
     has_remainder = squares > np.square(2 * problem.error + problem.rounding)
@@ -75,7 +75,7 @@ def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
         target = schur[RESPONSE, penalised] / norms / y_norm
 
     root_weight = math.sqrt(lower.hi[ONES, ONES])
-    unit_rates = rates.take(penalised).at_unit_length(root_weight / norms, root_weight / y_norm)
+    unit_rates = rates.take(penalised).at_unit_norm(root_weight / norms, root_weight / y_norm)
     free_slopes = multiples.hi.T @ combinations.hi
     base = np.zeros(len(is_penalised))
     base[free] = free_slopes[RESPONSE]
@@ -83,10 +83,10 @@ def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
         quadratic=Quadratic(products=products, target=target, rates=unit_rates),
         penalised=penalised,
         free=free,
-        lengths=norms,
-        y_length=y_norm,
+        norms=norms,
+        y_norm=y_norm,
         base=base,
-        through_free=free_slopes[penalised],
+        free_slopes=free_slopes[penalised],
     )
 
 
@@ -95,7 +95,7 @@ def _rows_in_full(lower: DD, rows: Ints) -> DD:
     return lower[np.maximum(rows[:, None], columns), np.minimum(rows[:, None], columns)]
 
 
-def _remainders(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -> Floats:
+def _schur_complement(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -> Floats:
     """The Schur complement of the unpenalised columns in the Gram, G - on_free' multiples, (m, m)."""
     schur: Floats = lower.hi + lower.hi.T
     np.fill_diagonal(schur, lower.hi.diagonal())
@@ -106,7 +106,7 @@ def _remainders(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -> Floa
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Unpenalised:
+class _LeastSquares:
     """Least squares, which stands at alpha 0."""
 
     slopes: Floats
@@ -121,7 +121,7 @@ class LassoPath(SolvedPath):
     gram: Gram
     problem: NormalEquations
     reduced: ReducedGram
-    unpenalised: _Unpenalised
+    unpenalised: _LeastSquares
     inflation: Floats
     error: float
 
@@ -136,11 +136,11 @@ class LassoPath(SolvedPath):
     def default_grid(self, n: int) -> Floats:
         """A grid from the alpha that keeps no term down to practically least squares, if that leaves residuals."""
         quadratic = self.reduced.quadratic
-        alpha_max = quadratic.rates.heaviest(quadratic.target)
+        alpha_max = quadratic.rates.alpha_max(quadratic.target)
         if n <= self.rank or not len(quadratic.target):
             return grid(alpha_max)
         rss = float(self.residual_squares(self.unpenalised.slopes[None])[0])
-        noise = math.sqrt(rss / (n - self.rank)) / self.reduced.y_length
+        noise = math.sqrt(rss / (n - self.rank)) / self.reduced.y_norm
         if noise < _NO_NOISE and self.rank < len(self.reduced.base):
             return grid(alpha_max)  # as with more columns than rows, some of which are repeated
         small_gradient = _WITHIN_NOISE * noise / np.sqrt(self.inflation)
@@ -152,7 +152,7 @@ class LassoPath(SolvedPath):
     def slopes(self, alphas: Floats) -> Floats:
         slopes = np.tile(self.unpenalised.slopes, (len(alphas), 1))
         is_positive = alphas > 0
-        slopes[is_positive] = self.reduced.slopes(self.reduced.quadratic.along(alphas[is_positive]))
+        slopes[is_positive] = self.reduced.slopes(self.reduced.quadratic.solve_path(alphas[is_positive]))
         return slopes
 
     def residual_squares(self, slopes: Floats) -> Floats:
@@ -161,23 +161,25 @@ class LassoPath(SolvedPath):
         return self.gram.moved(self.coordinates).exact_squared_norms(combinations)[0]
 
 
-def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tuple[NormalEquations, Rates]:
+def equations_and_rates(
+    gram: Gram, epsilons: Floats, penalty: Penalty, net: ElasticNetOptions
+) -> tuple[NormalEquations, PenaltyRates]:
     """The normal equations, and the penalty on their slopes."""
-    problem, scales = posed(gram, epsilons, penalty)
+    problem, scales = equations_and_scales(gram, epsilons, penalty)
     coordinates = problem.coordinates
     return problem, net.rates(scales / coordinates.weight_scale, float(coordinates.scale[RESPONSE]))
 
 
-def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> LassoPath:
-    problem, rates = with_rates(gram, epsilons, penalty, net)
-    after_free = reduced(problem, rates)
+def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: ElasticNetOptions) -> LassoPath:
+    problem, rates = equations_and_rates(gram, epsilons, penalty, net)
+    after_free = project_out_free(problem, rates)
     whitener = _whitener(problem, after_free)
     inflation = np.ones(len(after_free.penalised))
     unpenalised = None
     if whitener is not None:
         inflation = np.einsum("ij,ij->i", whitener, whitener)
         unpenalised = _by_inverse(problem, after_free, whitener, inflation)
-    unpenalised = unpenalised or _shortest(gram, epsilons, penalty)
+    unpenalised = unpenalised or _minimum_norm(gram, epsilons, penalty)
     return LassoPath(
         gram=gram,
         problem=problem,
@@ -204,18 +206,18 @@ def _whitener(problem: NormalEquations, after_free: ReducedGram) -> Floats | Non
 
 def _by_inverse(
     problem: NormalEquations, after_free: ReducedGram, whitener: Floats, inflation: Floats
-) -> _Unpenalised | None:
+) -> _LeastSquares | None:
     """Least squares by the inverse Cholesky factor. None if the columns are too nearly dependent for float64."""
     variances = np.zeros(len(after_free.base))
-    variances[after_free.penalised] = inflation / after_free.lengths / after_free.lengths
-    error = float64_doubt(problem, variances)
-    if not error <= FLOAT64_WILL_DO:
+    variances[after_free.penalised] = inflation / after_free.norms / after_free.norms
+    error = float64_error_bound(problem, variances)
+    if not error <= FLOAT64_TOLERANCE:
         return None
     (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
-    return _Unpenalised(slopes=slopes, rank=len(after_free.free) + len(after_free.penalised), error=error)
+    return _LeastSquares(slopes=slopes, rank=len(after_free.free) + len(after_free.penalised), error=error)
 
 
-def _shortest(gram: Gram, epsilons: Floats, penalty: Penalty) -> _Unpenalised:
+def _minimum_norm(gram: Gram, epsilons: Floats, penalty: Penalty) -> _LeastSquares:
     """Minimum-norm least squares in standardised columns, which is how least squares is measured everywhere else."""
     ridge = RidgeSolver(replace(penalty, standardize=True, unpenalized=())).path(gram, epsilons)
-    return _Unpenalised(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, error=ridge.error)
+    return _LeastSquares(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, error=ridge.error)

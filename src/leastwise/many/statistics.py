@@ -13,7 +13,7 @@ from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.estimation import fit_statistics
-from leastwise.many.responses.solver import Planes
+from leastwise.many.responses.solver import BatchedEstimates
 from leastwise.model.covariance import Reason, StdErrors, critical, two_sided
 
 _BY_FIT = ("n", "dropped", "r2", "sigma", "alpha", "mse")
@@ -21,7 +21,7 @@ _BY_TERM = ("coef", "se", "df", "reasons", "has_term")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Figures:
+class MemberStatistics:
     """The statistics of some members, with NaN for any that a member lacks.
 
     `coef`, `has_term` and the fields of `StdErrors` are (fits, terms), and the rest (fits,).
@@ -41,9 +41,11 @@ class Figures:
     mse: Floats
 
     @staticmethod
-    def of(terms: list[str], coef: Floats, errors: StdErrors | None = None, **by_fit: Floats | float) -> Figures:
+    def of(
+        terms: list[str], coef: Floats, errors: StdErrors | None = None, **by_fit: Floats | float
+    ) -> MemberStatistics:
         """The statistics of fits that all have these `terms`."""
-        return Figures(
+        return MemberStatistics(
             terms=terms,
             coef=coef,
             se=np.broadcast_to(errors.se if errors else np.nan, coef.shape),
@@ -54,14 +56,14 @@ class Figures:
         )
 
     @staticmethod
-    def joined(placed: Sequence[tuple[Ints, Figures]], count: int) -> Figures:
+    def joined(placed: Sequence[tuple[Ints, MemberStatistics]], count: int) -> MemberStatistics:
         """The statistics of `count` fits, from parts `placed` at given rows. It has every term of any part."""
         numbered = {terms: _numbered(terms) for terms in dict.fromkeys(tuple(part.terms) for _, part in placed)}
         every_term = _merged(list(numbered.values()))
         positions = {term: k for k, term in enumerate(every_term)}
         columns = {terms: np.array([positions[term] for term in keys], np.int64) for terms, keys in numbered.items()}
         shape = (count, len(every_term))
-        whole = Figures(
+        whole = MemberStatistics(
             terms=[name for name, _ in every_term],
             coef=np.full(shape, np.nan),
             se=np.full(shape, np.nan),
@@ -78,7 +80,7 @@ class Figures:
                 getattr(whole, name)[rows] = getattr(part, name)
         return whole
 
-    def take(self, fits: Ints) -> Figures:
+    def take(self, fits: Ints) -> MemberStatistics:
         return replace(self, **{name: getattr(self, name)[fits] for name in (*_BY_TERM, *_BY_FIT)})
 
     @property
@@ -90,7 +92,7 @@ class Figures:
     def p(self) -> Floats:
         return np.asarray(two_sided(self.t, self.df))
 
-    def reach(self, level: float) -> Floats:
+    def half_width(self, level: float) -> Floats:
         """The half-width of each confidence interval."""
         return np.asarray(critical(level, self.df) * self.se)
 
@@ -121,27 +123,29 @@ def _merged(lists: list[list[tuple[str, int]]]) -> list[tuple[str, int]]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Variation:
+class TotalSquares:
     """The total sum of squares of each of some models, scaled as in `Estimate`. It is NaN where y is constant.
 
     `has_implicit_intercept` marks those in which a constant column acts as the intercept.
     """
 
-    squares: Floats
-    has_stand_in: Bools
+    tss: Floats
+    has_implicit_intercept: Bools
 
     @staticmethod
-    def of(x: Moments, y: Moments, *, y_epsilons: Floats, y_scale: Floats, has_intercept: bool) -> Variation:
+    def of(x: Moments, y: Moments, *, y_epsilons: Floats, y_scale: Floats, has_intercept: bool) -> TotalSquares:
         """Compute it from the moments of X's columns and of each model's y. `y_scale` includes sqrt(sum(w))."""
         has_constant = fit_statistics.constant_columns(x).any(axis=-1)
         rms = np.where(has_constant | has_intercept, y.sd, np.hypot(y.sd, y.mean))
         rounding = y.allowance(y_epsilons) * y.mean * y_scale
         tss = fit_statistics.tss_or_nan(np.square(rms * y_scale), rounding=rounding, weight=1.0)
-        return Variation(squares=tss, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
+        return TotalSquares(
+            tss=tss, has_implicit_intercept=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape)
+        )
 
 
-def variation_by_group(moments: Moments, layout: Layout) -> Variation:
-    return Variation.of(
+def total_squares_by_group(moments: Moments, layout: Layout) -> TotalSquares:
+    return TotalSquares.of(
         moments.take(X_COLUMNS),
         moments.take(RESPONSE),
         y_epsilons=layout.epsilons()[RESPONSE:],
@@ -150,19 +154,25 @@ def variation_by_group(moments: Moments, layout: Layout) -> Variation:
     )
 
 
-def least_squares_figures(
-    layout: Layout, planes: Planes, variation: Variation, *, n: Floats, dropped: Floats, residual_scale: Floats | float
-) -> Figures:
+def least_squares_statistics(
+    layout: Layout,
+    estimates: BatchedEstimates,
+    total: TotalSquares,
+    *,
+    n: Floats,
+    dropped: Floats,
+    residual_scale: Floats | float,
+) -> MemberStatistics:
     """The statistics of least squares, with classical standard errors: deviations * sqrt(rss / (n - rank))."""
-    df = n - planes.rank
-    sigma = np.sqrt(fit_statistics.residual_variance(planes.rss, df))
-    is_partition = ~variation.has_stand_in
-    tss = np.where(is_partition & ~np.isnan(variation.squares), planes.explained + planes.rss, variation.squares)
-    r2 = fit_statistics.least_squares_r_squared(planes.rss, planes.explained, tss, is_partition=is_partition)
+    df = n - estimates.rank
+    sigma = np.sqrt(fit_statistics.residual_variance(estimates.rss, df))
+    is_partition = ~total.has_implicit_intercept
+    tss = np.where(is_partition & ~np.isnan(total.tss), estimates.explained + estimates.rss, total.tss)
+    r2 = fit_statistics.least_squares_r_squared(estimates.rss, estimates.explained, tss, is_partition=is_partition)
     terms = term_columns(layout)
-    coef = planes.coef[:, terms]
-    errors = StdErrors(planes.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
-    return Figures.of(
+    coef = estimates.coef[:, terms]
+    errors = StdErrors(estimates.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
+    return MemberStatistics.of(
         layout.names[terms],
         coef,
         errors.without(df[:, None] <= 0, Reason.NO_RESIDUALS).without(np.isnan(coef), Reason.NOT_ESTIMABLE),
