@@ -253,12 +253,12 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         assert estimate.ldl
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
-        estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
+        common["estimate"] = estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
         require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
         layout: Layout = common["layout"]
         require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
         parts = OLSParts(
-            **common | {"estimate": estimate},
+            **common,
             log_weight=float(self.log_weight),
             covariance=self._covariance(estimate, layout.spec.roles),
             held_out=self.held_out.restore() if self.held_out else None,

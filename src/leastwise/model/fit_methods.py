@@ -125,8 +125,8 @@ class PredictionMethods:
 
         The keywords are those of `score` and `interval`.
         """
-        manner = PredictOptions(scale=scale, unseen=unseen)
-        request = Request(interval="prediction", level=level, method=method, weights=weights, options=manner)
+        options = PredictOptions(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, options=options)
         return score(self._parts, data, y, request)
 
 

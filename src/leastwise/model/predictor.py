@@ -236,7 +236,7 @@ def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> 
     """Write the rows of `files` to the stream as CSV, each followed by its predictions."""
     job = of_request(parts, replace(files, every_column=True), request)
     terminal = stream.isatty()
-    trouble = None
+    pending = None
 
     def of_piece(piece: Piece) -> tuple[Lines, PredictionWarnings]:
         output = job.of_piece(piece)
@@ -245,13 +245,13 @@ def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> 
         return Lines.of(table, output.values, terminal=terminal), output.warnings
 
     def by_piece() -> Iterator[Lines]:
-        nonlocal trouble
+        nonlocal pending
         for lines, piece_warnings in job.rows.map(of_piece):
-            trouble = added((trouble, piece_warnings))
+            pending = added((pending, piece_warnings))
             yield lines
 
     write_lines(stream, by_piece(), job.outputs)
-    prediction.warn(job.rows.layout, [trouble] if trouble else [])
+    prediction.warn(job.rows.layout, [pending] if pending else [])
 
 
 def write_lines(stream: BinaryIO, every: Iterator[Lines], outputs: Sequence[str]) -> None:

@@ -242,9 +242,9 @@ class FileSource(Source):
         try:
             with _explain_read_errors(file.name if file else self.title):
                 yield
-        except Ambiguity as doubt:
+        except Ambiguity as ambiguity:
             self._require_unchanged(file)
-            raise self._question(doubt, file) from None
+            raise self._question(ambiguity, file) from None
         except Exception:
             self._require_unchanged(file)
             raise

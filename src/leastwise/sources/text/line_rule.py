@@ -46,7 +46,7 @@ class Verdict:
 
     left_out: set[int] = field(default_factory=set)
     notes: dict[int, str] = field(default_factory=dict)  # by the first line that each is about
-    doubt: Ambiguity | None = None
+    ambiguity: Ambiguity | None = None
 
 
 @dataclass
@@ -213,14 +213,14 @@ def _doubt_of_summaries(uncertain: list[SuspectLine], summaries: list[SuspectLin
 
     Its advice skips the certain summaries too, since their arithmetic may rest on where the others end.
     """
-    odd = min(uncertain, key=lambda odd: odd.line)
-    problem = f"is labelled {quoted(odd.text)}, but its numbers leave it open whether it sums up other rows"
-    if odd.kind == "blank":
+    suspect = min(uncertain, key=lambda suspect: suspect.line)
+    problem = f"is labelled {quoted(suspect.text)}, but its numbers leave it open whether it sums up other rows"
+    if suspect.kind == "blank":
         problem = "has no label, and numbers that sum up other rows"
     if len(uncertain) > 1:
-        problem += f" (in doubt are {_lines([odd.line for odd in uncertain])})"
-    lines = line_ranges(odd.line for odd in (*uncertain, *summaries))
-    return Ambiguity(f"The row at line {odd.line} of {name} {problem}.", {"If it is not data": {"skip": lines}})
+        problem += f" (in doubt are {_lines([suspect.line for suspect in uncertain])})"
+    lines = line_ranges(suspect.line for suspect in (*uncertain, *summaries))
+    return Ambiguity(f"The row at line {suspect.line} of {name} {problem}.", {"If it is not data": {"skip": lines}})
 
 
 def _lines(lines: list[int]) -> str:

@@ -168,8 +168,8 @@ class TextReader(FileReader):
         """The rows that `LineRule` takes for data, and its verdict. Raise at an uncertain or ragged line."""
         cells = self._split(chunk, sorted({*columns, *self.classifier.label_columns}), nulls, types)
         verdict = Verdict() if self.options.as_is else self.rule.for_chunk(chunk, cells)
-        if verdict.doubt:
-            raise verdict.doubt
+        if verdict.ambiguity:
+            raise verdict.ambiguity
         cells = cells.without(np.isin(cells.lines, list(verdict.left_out)))
         for line, count in cells.ragged.items():
             raise self._ragged_error(line, count, verdict)
