@@ -12,7 +12,7 @@ import leastwise as lw
 from benchmarks.checks import cubic, far_rows, rare_levels, replicates, small_arm, sorted_groups
 from leastwise.access import parts_of
 from leastwise.checks import lack_of_fit
-from leastwise.checks.serial import LongRun
+from leastwise.checks.serial_statistics import LongRun
 from leastwise.core.coordinates import RESPONSE
 from tests.support import close, mixed_frame
 

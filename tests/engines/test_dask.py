@@ -19,7 +19,7 @@ from tests.engines.agreement import (
 )
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
-from tests.fixed_effects.panels import assert_engine_agrees, panel
+from tests.least_squares.fixed_effects.panels import assert_engine_agrees, panel
 from tests.one_table import KINDS, assert_every_role, holds, table
 from tests.support import ROOT, close, examples, sample
 

@@ -18,7 +18,7 @@ from tests.engines.agreement import (
 )
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
-from tests.fixed_effects.panels import assert_engine_agrees
+from tests.least_squares.fixed_effects.panels import assert_engine_agrees
 from tests.one_table import as_arrow, assert_every_role, table
 from tests.support import ROOT, close, examples
 

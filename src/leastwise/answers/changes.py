@@ -12,7 +12,7 @@ from leastwise.answers import studentized_range
 from leastwise.answers.means import Means, MeansQuestion, marginal_means
 from leastwise.answers.profiles import Profile
 from leastwise.answers.reference_grid import MAX_CELLS, ReferenceGrid, Settings, length
-from leastwise.checks.survey import InfluentialRows
+from leastwise.checks.diagnostic_pass import InfluentialRows
 from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats
 from leastwise.design.layout import PlacedTerm

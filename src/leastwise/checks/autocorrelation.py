@@ -19,6 +19,7 @@ from leastwise.checks.context import (
     refit_advice,
     skipped,
 )
+from leastwise.checks.diagnostic_pass import Survey
 from leastwise.checks.evidence import (
     BOUND_Z,
     CORRELATION,
@@ -31,8 +32,7 @@ from leastwise.checks.evidence import (
     worst_se_bias,
 )
 from leastwise.checks.panel import Periods, Unit
-from leastwise.checks.serial import Lagged, LagOne, LongRun, breusch_godfrey, panel_durbin_watson
-from leastwise.checks.survey import Survey
+from leastwise.checks.serial_statistics import Lagged, LagOne, LongRun, breusch_godfrey, panel_durbin_watson
 from leastwise.core.coordinates import ONES, RESPONSE
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import counted, option

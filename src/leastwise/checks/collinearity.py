@@ -36,12 +36,12 @@ def vif_evidence(largest_vif: float) -> Evidence:
     return Evidence(verdict=verdict, statistic="vif", value=largest_vif)
 
 
-def variance_inflation(structure: TermStructure, estimate: Estimate) -> dict[str, float]:
+def vif_against_unrelated_terms(structure: TermStructure, estimate: Estimate) -> dict[str, float]:
     """Each estimated term's generalised VIF (Fox and Monette, 1992), as GVIF^(1/df). For one column it is the VIF.
 
-    It is taken only against the unrelated terms, which share no column of the data with it: GVIF = det(S) / det(S |
-    unrelated), where S is the term's centred cross-products. With the inverse of X'WX as U'U, the QR of U's columns for
-    [relatives, term] ends in a block R with R'R = (S | unrelated)^-1.
+    Unlike the usual one in `model.collinearity`, it is taken only against the unrelated terms, which share no column of
+    the data with it: GVIF = det(S) / det(S | unrelated), where S is the term's centred cross-products. With the inverse
+    of X'WX as U'U, the QR of U's columns for [relatives, term] ends in a block R with R'R = (S | unrelated)^-1.
     """
     from scipy.linalg import solve_triangular
 
@@ -106,7 +106,7 @@ def collinearity(ctx: Context) -> Outcome:
         if ctx.layout.effects and not notes.unexplained_aliases(ctx.parts):
             return Outcome(replace(aliased, verdict="minor"), _aliasing(ctx)[0])
         return Outcome(aliased, *_aliasing(ctx))
-    by_term = variance_inflation(TermStructure(ctx.layout), ctx.estimate)
+    by_term = vif_against_unrelated_terms(TermStructure(ctx.layout), ctx.estimate)
     names = sorted(by_term, key=lambda name: -by_term[name])
     worst = max(by_term.values(), default=1.0)
     evidence = vif_evidence(worst)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from leastwise.checks.auxiliary import Products
+from leastwise.checks.diagnostic_pass import Survey
 from leastwise.checks.evidence import (
     LEVEL,
     MEAN,
@@ -15,7 +16,6 @@ from leastwise.checks.evidence import (
     Evidence,
     SEBias,
 )
-from leastwise.checks.survey import Survey
 from leastwise.core.coordinates import ONES, RESPONSE
 from leastwise.core.jit import Floats
 from leastwise.design.layout import Layout

@@ -26,6 +26,7 @@ from leastwise.checks.context import (
     skipped,
     without_leverages,
 )
+from leastwise.checks.diagnostic_pass import Survey
 from leastwise.checks.evidence import (
     BOUND_TAIL,
     BOUND_Z,
@@ -43,7 +44,6 @@ from leastwise.checks.evidence import (
     unit_loadings,
     worst_se_bias,
 )
-from leastwise.checks.survey import Survey
 from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import has_leverage
 from leastwise.errors import counted, in_syntax, option

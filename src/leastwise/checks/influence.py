@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.checks.context import Context, Outcome, is_outlier, is_wide, places_of, skipped, without_leverages
+from leastwise.checks.diagnostic_pass import NOTABLE_COOKS, Survey
 from leastwise.checks.evidence import LEVEL, Evidence, Verdict, unit_loadings
-from leastwise.checks.survey import NOTABLE_COOKS, Survey
 from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.jit import Bools
 from leastwise.design.fixed_effects import has_leverage, with_one_absorbed

@@ -12,7 +12,7 @@ from leastwise.checks.auxiliary import Basis, DenseBasis, ImplicitBasis, Product
 from leastwise.checks.evidence import Contrasts
 from leastwise.checks.lack_of_fit import Cells
 from leastwise.checks.panel import Unit, units_of
-from leastwise.checks.serial import Lagged, LongRun, needs_correction
+from leastwise.checks.serial_statistics import Lagged, LongRun, needs_correction
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD

@@ -9,11 +9,11 @@ from dataclasses import dataclass, fields
 from leastwise.checks.autocorrelation import autocorrelation
 from leastwise.checks.collinearity import collinearity
 from leastwise.checks.context import Context, Outcome, skipped
-from leastwise.checks.curvature import curvature, known_variance
+from leastwise.checks.diagnostic_pass import Survey
 from leastwise.checks.distribution import normality, unequal_variance
 from leastwise.checks.evidence import WORST_FIRST, Autocorrelation, Evidence, Statistic, Verdict
+from leastwise.checks.functional_form import curvature, known_variance
 from leastwise.checks.influence import influence
-from leastwise.checks.survey import Survey
 from leastwise.errors import unknown
 from leastwise.model.description import Description
 from leastwise.render.document import Bullets, Document, Heading

@@ -1,6 +1,7 @@
-"""The summary statistics of a fit, as formulas that take one model's numbers or arrays with an entry for each model.
+"""R-squared, the residual variance, GCV and t statistics.
 
-Sums of squares may be in any units, so long as they share them.
+Each formula takes one model's numbers, or arrays with an entry for each model. Sums of squares may be in any units, so
+long as they share them.
 """
 
 from __future__ import annotations

@@ -231,7 +231,7 @@ class Fit(ContrastMethods, PredictionMethods, AttributeHints, Saveable):
         A row that no fold held out gets NaN, and one that several did gets the mean. Give `folds`, `time`, `cluster`
         and `cv` again only if the folds came from them, and they were arrays or a list of splits.
         """
-        from leastwise.held_out import held_out_predictions
+        from leastwise.cv_predictions import held_out_predictions
         from leastwise.passes.folds import given_splits
 
         arrays = {"folds": folds, "time": time}
@@ -256,8 +256,8 @@ class Fit(ContrastMethods, PredictionMethods, AttributeHints, Saveable):
 
     def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
+        from leastwise.checks.diagnostic_pass import survey
         from leastwise.checks.result import run_checks
-        from leastwise.checks.survey import survey
 
         return run_checks(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))
 

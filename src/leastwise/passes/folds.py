@@ -1,6 +1,7 @@
 """Fold assignment: which fold each row is in, and which rows each split trains on and holds out.
 
-A `FoldPlan` answers both questions, for the first pass, for rows in memory and for refits that read the rows again.
+A `FoldPlan` answers both questions, for the first pass, for rows in memory and for refits that read the rows again. The
+plans are `RandomFolds`, `LabelledFolds`, `ClusterFolds`, `ForwardFolds` and `GivenSplits`.
 """
 
 from __future__ import annotations

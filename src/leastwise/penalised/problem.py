@@ -2,7 +2,9 @@
 
 The penalty acts on s * b, for slopes b and a penalty scale s for each column of [1 X]. An unpenalised ("free") column
 has s = 0. By the Frisch-Waugh-Lovell theorem (Frisch and Waugh, 1933; Lovell, 1963), such columns can be projected out
-of y and of the others, which leaves a problem in the penalised slopes alone.
+of y and of the others, which leaves a problem in the penalised slopes alone. Every solver projects by one
+`FreeBasis`, in which the later of two equal unpenalised columns is aliased. For ties among the lasso's penalised
+columns, see `lasso.active_set`.
 """
 
 from __future__ import annotations

@@ -136,7 +136,7 @@ class PenalisedFit(Fit):
 
         The folds are fitted again, to make sure that the rows are in the order that they were fitted in.
         """
-        from leastwise.held_out import verified_folds
+        from leastwise.cv_predictions import verified_folds
 
         if self._parts.solution.selection.random_folds is None:
             raise LeastwiseError(

@@ -28,9 +28,9 @@ from leastwise.answers.means import MeansQuestion
 from leastwise.answers.profiles import Profiler, Profiling
 from leastwise.answers.reference_grid import MAX_CELLS, ReferenceGrid, length
 from leastwise.atomic import FilePath, replacing
+from leastwise.checks.diagnostic_pass import Survey, survey
 from leastwise.checks.regressions import only_column
 from leastwise.checks.result import Checks, figure, run_checks, worst_first
-from leastwise.checks.survey import Survey, survey
 from leastwise.core.coordinates import PREDICTORS
 from leastwise.design.fixed_effects import has_leverage
 from leastwise.design.layout import TermStructure

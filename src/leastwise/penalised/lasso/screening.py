@@ -4,6 +4,9 @@ Only a working set's products are ever formed: the active columns, and those mos
 solved on it by the active-set method. The KKT conditions of every other column are then checked, and an alpha that
 fails is solved again with the violators. The checks of all the folds are one matrix product, so the rows are read from
 memory once a round, not once for each fold and alpha.
+
+The strong rule keeps the columns whose gradient passes a threshold. Here they are ranked instead, by the alpha at which
+each is expected to enter.
 """
 
 from __future__ import annotations

@@ -15,9 +15,9 @@ from leastwise.access import parts_of
 from leastwise.answers.changes import Curves, curves
 from leastwise.answers.means import MeansQuestion
 from leastwise.answers.tables import labels_of
+from leastwise.checks.diagnostic_pass import NOTABLE_COOKS, Survey
 from leastwise.checks.regressions import only_column
 from leastwise.checks.result import Checks
-from leastwise.checks.survey import NOTABLE_COOKS, Survey
 from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import has_leverage, require_leverage
 from leastwise.errors import LeastwiseError, LeastwiseWarning, listing, option

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import leastwise as lw
 from leastwise.least_squares.fixed_effects import conjugate_gradients, rank
 from tests.exact import ExactFit
-from tests.fixed_effects.panels import (
+from tests.least_squares.fixed_effects.panels import (
     assert_equals_dummies,
     chain,
     islands,

@@ -1,4 +1,4 @@
-"""The check of functional form: Ramsey's RESET, and the lack-of-fit test."""
+"""The check of functional form: Ramsey's RESET, one power at a time and not as one F test, and the lack-of-fit test."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from leastwise.checks.context import (
     skipped,
     without_leverages,
 )
+from leastwise.checks.diagnostic_pass import Survey
 from leastwise.checks.evidence import (
     BOUND_Z,
     CURVATURE,
@@ -31,7 +32,6 @@ from leastwise.checks.evidence import (
     severity,
 )
 from leastwise.checks.regressions import Plan
-from leastwise.checks.survey import Survey
 from leastwise.core.jit import Floats
 from leastwise.design.layout import TermStructure
 from leastwise.errors import option

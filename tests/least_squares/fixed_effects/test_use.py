@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import leastwise as lw
-from tests.fixed_effects.panels import islands, on_dummies, panel, with_measurements
+from tests.least_squares.fixed_effects.panels import islands, on_dummies, panel, with_measurements
 from tests.support import ROOT, close, command
 
 FORMULA = "y ~ x + z | worker + firm:year"

@@ -9,7 +9,7 @@ import leastwise as lw
 from leastwise.least_squares.fixed_effects import held_out
 from leastwise.passes.folds import RandomFolds
 from leastwise.sources import base
-from tests.fixed_effects.panels import islands, panel
+from tests.least_squares.fixed_effects.panels import islands, panel
 from tests.support import close
 
 
