@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 RUN = 100
 
 

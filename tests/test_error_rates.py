@@ -8,6 +8,8 @@ import pytest
 import leastwise as lw
 from benchmarks import error_rates as study
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = 400
 MOST = 0.07
 

@@ -140,6 +140,7 @@ def test_an_estimator_without_a_record_is_not_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_new_estimator(tmp_path):
     fit = halved("y ~ x + z", DATA)
     ols = lw.ols("y ~ x + z", DATA)
@@ -186,6 +187,7 @@ class Runs(meats.Meat):
         return f"robust to dependence within {groups} runs"
 
 
+@pytest.mark.slow
 def test_a_new_covariance(tmp_path, monkeypatch):
     monkeypatch.setattr(covariances, "MEATS", [*covariances.MEATS, Runs()])
     fit = lw.ols("y ~ x + z", DATA, cov="runs")
@@ -246,6 +248,7 @@ def hinges(monkeypatch):
     monkeypatch.setattr(registry, "KINDS", [*registry.KINDS, Hinge])
 
 
+@pytest.mark.slow
 def test_a_new_term(tmp_path, hinges):
     fit = lw.ols("y ~ x + hinge(x, 0.5) + z", DATA)
     X = np.column_stack([np.ones(N), x, np.maximum(x - 0.5, 0), z])

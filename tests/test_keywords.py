@@ -20,6 +20,8 @@ from leastwise import plots, sklearn
 from leastwise.report import page
 from tests.support import mixed_frame
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "log(y) ~ g * x + z + factor(copies)"
 DATA = mixed_frame(240).assign(t=np.arange(240) // 3, copies=np.arange(240) % 3 + 1)
 NEW = mixed_frame(400, seed=2).assign(copies=np.arange(400) % 3 + 1)

@@ -51,6 +51,7 @@ def test_every_covariance_has_its_name_in_the_type():
     assert set(typing.get_args(CovarianceName)) == names
 
 
+@pytest.mark.slow
 def test_mypy_finds_the_wrong_calls_and_no_others(monkeypatch, write):
     mypy = pytest.importorskip("mypy.api")
     monkeypatch.chdir(ROOT)

@@ -125,6 +125,7 @@ def test_r_covariance_and_another_level(case):
     close(np.asarray(case.fit().confint(0.9)).T, case.columns("confint_90"))
 
 
+@pytest.mark.slow
 @on_all_but("advertising_rank_deficient")
 def test_r_robust_errors(case):
     for k in range(4):
@@ -167,6 +168,7 @@ def test_r_nested_models(case):
         close(comparison[ours], case.results["anova_nested"][theirs])
 
 
+@pytest.mark.slow
 @on(*FITS)
 def test_r_influence(case):
     fit = case.fit()
@@ -184,11 +186,13 @@ def test_r_influence(case):
     close(residuals[~np.isnan(residuals)][:10], case.results["residuals"]["values"])
 
 
+@pytest.mark.slow
 @on_all_but(*WEIGHTED)
 def test_r_press(case):
     close(np.sum(case.fit().influence(case.data)["loo_residual"] ** 2), case.results["press"])
 
 
+@pytest.mark.slow
 @on_all_but(*UNUSUAL, "prostate_train")
 def test_r_checks(case):
     fit = case.fit()
@@ -220,6 +224,7 @@ def test_r_intervals(case):
         close(np.asarray(bounds).T, [right["fit"], right["lwr"], right["upr"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "formula"),
     [

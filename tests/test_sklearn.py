@@ -16,6 +16,7 @@ X, y = sample(90, 4, noise=5)
 Y, W, GRID = np.column_stack([y, X[:, 0] - y**2]), np.abs(X[:, 1]), np.geomspace(0.1, 1000, 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [LinearRegression(), Ridge(), RidgeCV(), RidgeCV(cv=3)], ids=repr)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator(estimator):
@@ -99,6 +100,7 @@ def test_pipelines_searches_and_splitters():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("features", [1, 4])

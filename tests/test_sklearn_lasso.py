@@ -17,6 +17,7 @@ GRID = np.geomspace(0.01, 3, 7)
 TIGHT = {"tol": 1e-14, "max_iter": 10**6}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [Lasso(), ElasticNet(), LassoCV(), ElasticNetCV(cv=3)], ids=repr)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator(estimator):

@@ -4,6 +4,10 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 OTHER_WORK = (
     "answers",
     "checks",

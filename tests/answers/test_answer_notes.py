@@ -67,6 +67,7 @@ def test_a_test_beside_a_date_names_the_day_at_which_it_applies():
     assert np.isclose(fit.pairs(FRAME, "lunch", at={"day": "1970-01-01"})["p"][0], fit.anova(3)["p"][0])
 
 
+@pytest.mark.slow
 def test_an_absorbed_column_is_refused_as_such():
     with pytest.raises(lw.LeastwiseError, match=r"'arm' is absorbed.*factor\(arm\)"):
         lw.ols("y ~ dose | arm", FRAME).means(FRAME, "arm")
@@ -79,6 +80,7 @@ def test_residuals_are_not_said_to_change_with_a_constant(formula, weights):
     assert checks["curvature"].verdict == checks["unequal variance"].verdict == "skipped"
 
 
+@pytest.mark.slow
 def test_residuals_do_not_bend_with_a_lasso_that_kept_nothing():
     checks = lw.lasso("y ~ dose + lunch", FRAME, alpha=100).check(FRAME)
     assert not checks["curvature"].flagged

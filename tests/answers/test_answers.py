@@ -55,6 +55,7 @@ def test_an_estimate_of_a_coefficient_is_its_row(options):
     close(fit.estimate(*fit.terms, level=0.9), table, 1e-11)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(-9, 9), min_size=3, max_size=3).filter(any), st.integers(-9, 9))
 def test_a_linear_estimate_agrees_with_the_test_of_it(multiples, target):
     text = " ".join(f"{multiple:+} * {name}" for multiple, name in zip(multiples, ("x", "x:gb", "log(z)"), strict=True))
@@ -159,6 +160,7 @@ TERMS = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(TERMS), min_size=1, max_size=3, unique=True))
 def test_a_slope_is_the_derivative_of_the_predictions(terms):
     fit = lw.ols("y ~ z + " + " + ".join(terms), FRAME)

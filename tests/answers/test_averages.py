@@ -40,6 +40,7 @@ def test_means_of_an_absorbed_factor_are_not_made_up():
         plots.effect(fit, frame, "region")
 
 
+@pytest.mark.slow
 def test_nor_are_those_of_columns_that_the_effects_take_in():
     frame = case("did")
     fit = lw.ols("y ~ treated:post | firm + year", frame)

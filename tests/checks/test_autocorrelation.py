@@ -31,6 +31,7 @@ def finding(formula, data, method=lw.ols, **keywords):
     return method(formula, data, **keywords).check(data)["autocorrelation"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["by firm", "by year"])
 @pytest.mark.parametrize("shape", [(300, 3), (60, 12), (5, 60)])
 def test_absorbed_effects_raise_no_false_alarm(shape, order):
@@ -38,6 +39,7 @@ def test_absorbed_effects_raise_no_false_alarm(shape, order):
     assert verdicts.count("ok") >= 23
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["by firm", "by year"])
 def test_correlation_within_absorbed_units_is_found_and_clusters_settle_it(order, small_batches):
     data = panel(100, 6, 0.5, order=order).sample(frac=0.9, random_state=0).sort_index()
@@ -52,6 +54,7 @@ def test_correlation_within_absorbed_units_is_found_and_clusters_settle_it(order
     assert finding("y ~ x | firm", data, cov="HC3").remedy == 'Refit with cluster="firm" in place of cov=.'
 
 
+@pytest.mark.slow
 def test_a_large_panel_is_judged_by_some_of_its_units(monkeypatch, small_batches):
     monkeypatch.setattr("leastwise.checks.panel._WANTED_ROWS", 1000)
     data = panel(500, 8, 0.5, order="by year")
@@ -66,6 +69,7 @@ def test_two_periods_cannot_tell():
     assert finding(ABSORBED, panel(100, 2, 0.8)).flagged is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ x | firm", "y ~ x + factor(firm)"])
 def test_time_makes_the_order_of_the_rows_irrelevant(formula, small_batches):
     keywords = {"cov": "HAC", "time": "year", "lags": 10}
@@ -138,6 +142,7 @@ def test_a_crossed_unit_is_clustered_as_it_is_absorbed():
     assert finding("y ~ x | industry:branch", data).remedy == 'Refit with cluster="industry:branch".'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"cov": "HC3"}, {"cov": "HAC"}, {"cluster": "run"}])
 def test_a_lagged_response_is_sent_to_more_lags_under_any_errors(options):
     """Durbin and Watson's statistic is drawn towards 2 here."""
@@ -166,9 +171,11 @@ def test_a_lagged_response_is_found_through_time_and_within_units():
     assert "biased" in within.message
 
 
+@pytest.mark.slow
 def test_a_lagged_response_with_independent_errors_is_rarely_flagged():
     assert sum(finding(*lagged_response(seed)).flagged for seed in range(200)) <= 5
 
 
+@pytest.mark.slow
 def test_persistent_terms_are_not_taken_for_a_lagged_response():
     assert not any("biased" in finding("y ~ x", panel(1, 200, 0.8, seed)).message for seed in range(100))

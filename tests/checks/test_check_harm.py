@@ -26,6 +26,7 @@ def stated_ratio(found):
     return name, float(ratio)
 
 
+@pytest.mark.slow
 def test_a_faint_correlation_within_long_groups_is_flagged_with_its_harm():
     found = [finding("autocorrelation", *sorted_groups(seed, 0.06)) for seed in range(40)]
     assert all(each.flagged for each in found)
@@ -34,6 +35,7 @@ def test_a_faint_correlation_within_long_groups_is_flagged_with_its_harm():
     assert sum(finding("autocorrelation", *sorted_groups(seed)).flagged for seed in range(100)) <= 3
 
 
+@pytest.mark.slow
 def test_clusters_settle_that_unless_they_are_too_fine():
     for seed in range(10):
         formula, data = sorted_groups(seed, 0.06)
@@ -86,6 +88,7 @@ def test_a_small_arm_of_another_spread_is_flagged_with_the_ratio_of_the_errors(s
     assert finding("unequal variance", formula, data, cov="HC3", **options).verdict == "minor"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["factor", "dense", "sparse"])
 def test_such_an_arm_is_found_among_many(form):
     g = np.arange(30_000) % 100
@@ -108,6 +111,7 @@ def test_a_spread_that_neither_regression_of_the_squares_sees():
     close(found.value, lw.ols("y ~ x + z", data, cov="HC2").se[1] / lw.ols("y ~ x + z", data).se[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", ["arm + x + near", "arm + x + near + factor(g)", "arm + x | g"])
 def test_the_ratio_is_right_beside_near_twins_and_effects(terms, small_batches):
     data = small_arm(0, 1.8)[1]
@@ -117,6 +121,7 @@ def test_the_ratio_is_right_beside_near_twins_and_effects(terms, small_batches):
     assert stated_ratio(fit.check(data)["unequal variance"]) == ("arm", round(ratio[fit.terms.index("arm")], 2))
 
 
+@pytest.mark.slow
 def test_the_noise_of_many_ratios_is_no_harm():
     random = np.random.default_rng(0)
     x, noise = random.normal(size=(2, 100_000))
@@ -187,6 +192,7 @@ def test_lack_of_fit_needs_true_replicates_and_few_enough_cells(monkeypatch, sma
     assert finding("curvature", "y ~ x", data).verdict == "ok"
 
 
+@pytest.mark.slow
 def test_replicates_of_a_true_line_are_rarely_flagged():
     assert sum(finding("curvature", *replicates(seed)).flagged for seed in range(200)) <= 7
 
@@ -215,6 +221,7 @@ def test_a_slope_that_the_lasso_dropped_is_no_bend():
     close(found.value, OLS(bent["y"], add_constant(np.column_stack([z, z**2]))).fit().tvalues[2] ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", [far_rows, cubic, rare_levels])
 def test_rows_of_high_leverage_are_flagged_only_when_they_are_wrong(design):
     assert sum(finding("influential rows", *design(seed)).flagged for seed in range(150)) <= 5
@@ -241,6 +248,7 @@ def test_a_wild_x_is_flagged_though_no_slope_contradicts_it(far):
     assert "row 7 " in found.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ x + z + g", "y ~ x + factor(many)", "y ~ x + z | many"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "count", "weight_kind": "frequency"}])
 @pytest.mark.parametrize("unit", [1, 1e200])

@@ -26,6 +26,7 @@ def checked(*arguments):
     return lw.ols(X, y).check(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_check_fires_on_its_fault(fault):
     assert np.mean([checked(fault, 50, seed)[fault].flagged for seed in range(100)]) >= 0.7
@@ -34,6 +35,7 @@ def test_a_check_fires_on_its_fault(fault):
     assert FAULTS[fault] in found.remedy
 
 
+@pytest.mark.slow
 def test_clean_data_is_rarely_flagged():
     assert np.mean([[found.flagged for found in checked(None, 50, seed)] for seed in range(400)], axis=0).max() <= 0.03
     assert [checked(None, 1_000_000, seed).flagged for seed in range(2)] == [[], []]
@@ -67,6 +69,7 @@ def test_checks_that_cannot_be_made_say_so():
         assert [found.flagged for found in lw.ols(X, target).check(X, target)][1:] == [None] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", ["unequal variance", "non-normal residuals", "autocorrelation", "influential rows"])
 def test_each_slight_fault_is_called_real_but_small(check):
     X, target = drawn(None, 300_000, 1)
@@ -130,6 +133,7 @@ def panel_checks(data, **options):
     return lw.ols(PANEL_FORMULA, data, **options).check(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(100, 4, 1.0), (100, 2, 1.0), (60, 8, 0.6)])
 def test_a_clean_panel_is_rarely_flagged(shape):
     units, periods, kept = shape
@@ -137,6 +141,7 @@ def test_a_clean_panel_is_rarely_flagged(shape):
     assert all(flagged.count(name) <= 3 for name in flagged)
 
 
+@pytest.mark.slow
 def test_a_clean_panel_with_the_users_own_dummies_is_rarely_flagged():
     frames = [pd.DataFrame(panel(60, 3, seed)) for seed in range(40)]
     pairs = [(dense_design(frame)[:, 1:], frame.y.to_numpy()) for frame in frames]
@@ -144,6 +149,7 @@ def test_a_clean_panel_with_the_users_own_dummies_is_rarely_flagged():
     assert all(flagged.count(name) <= 2 for name in flagged)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_period", [False, True])
 def test_autocorrelation_in_a_panel_is_noticed_and_the_remedy_settles_it(by_period):
     for seed in range(5):

@@ -5,6 +5,8 @@ import pytest
 import leastwise as lw
 from tests.support import PENGUINS, close, command
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "body_mass_g ~ flipper_length_mm * species + sex"
 
 

@@ -2,9 +2,12 @@ import json
 
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.formula.api as smf
 
 from tests.support import PENGUINS, close, command
+
+pytestmark = pytest.mark.slow
 
 FORMULA = "body_mass_g ~ flipper_length_mm + species"
 AT = ("--at", "flipper_length_mm=200", "--at", "species = Gentoo", "--level", "0.9")

@@ -14,6 +14,8 @@ import pytest
 import leastwise as lw
 from tests.support import PENGUINS, close, command, mixed_frame, shared
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "body_mass_g ~ flipper_length_mm + species"
 
 

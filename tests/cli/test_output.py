@@ -27,6 +27,7 @@ def shell(tmp_path, write):
     return shell
 
 
+@pytest.mark.slow
 def test_standard_output_by_name_appends(shell, tmp_path):
     shell("echo earlier > all.csv; leastwise predict m.json data.csv -o /dev/stdout >> all.csv")
     assert (tmp_path / "all.csv").read_text() == "earlier\n" + PREDICTED
@@ -64,11 +65,13 @@ def test_what_names_no_file_is_refused(name, tmp_path, monkeypatch):
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_tilde_that_names_no_user_is_part_of_the_name(shell, tmp_path):
     assert shell("leastwise predict m.json data.csv -o '~o.csv'").returncode == 0
     assert (tmp_path / "~o.csv").read_text() == PREDICTED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -91,6 +94,7 @@ def test_one_message_and_nothing_left(line, message, shell, tmp_path):
     assert (tmp_path / "data.csv").read_text() == DATA
 
 
+@pytest.mark.slow
 def test_closed_streams_that_are_not_needed_do_no_harm(shell, tmp_path, write):
     assert shell("leastwise predict m.json data.csv -o out.csv <&- >&- 2>&-").returncode == 0
     assert (tmp_path / "out.csv").read_text() == PREDICTED

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import PENGUINS, command
 
+pytestmark = pytest.mark.slow
+
 FIT = ("ols", "body_mass_g ~ flipper_length_mm", PENGUINS, "--cv", 5)
 
 

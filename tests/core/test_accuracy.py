@@ -43,6 +43,7 @@ KINDS = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "rtol"), [(50, 1e-13), (N, 1e-10)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_hard_inputs_keep_their_digits(kind, n, rtol):
@@ -52,6 +53,7 @@ def test_hard_inputs_keep_their_digits(kind, n, rtol):
     close([*fit.coef, *fit.se, fit.rss], [*coef, *se, rss], rtol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["offsets", "twins 1e-6"])
 def test_without_an_intercept(kind):
     X, y, _ = hard(kind, N)
@@ -60,6 +62,7 @@ def test_without_an_intercept(kind):
     close([*fit.coef, *fit.se], [*coef, *se], 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "offsets", "twins 1e-6", "close 1e-7"])
 def test_ridge_keeps_its_digits(kind):
     X, y, _ = hard(kind, N)
@@ -96,6 +99,7 @@ def test_many_columns_match_the_exact_route(twist):
     close(fast.se, exact.se, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize("kind", ["plain", "two values", "wild weights"])
 def test_kernels_stay_within_their_stated_error(kind, exact):

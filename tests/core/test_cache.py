@@ -11,6 +11,8 @@ import pytest
 
 import leastwise as lw
 
+pytestmark = pytest.mark.slow
+
 HELPER = """
 from leastwise.core.jit import helper
 

@@ -31,6 +31,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     seeds,
@@ -117,6 +118,7 @@ def _slope(seed):
     return lw.ols(*sample(200_000, 3, seed), cov="HC1").se.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_calls_from_threads_and_after_a_fork():
     import scipy.linalg  # noqa: F401  its BLAS must be loaded to be listed
@@ -129,6 +131,7 @@ def test_calls_from_threads_and_after_a_fork():
         assert pool.map_async(_slope, range(4)).get(60) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["f8", "i4"])
 def test_the_input_is_never_copied_whole(dtype):
     X, y = np.random.default_rng(0).integers(0, 99, (4_000_000, 8)).astype(dtype), np.arange(4e6)
@@ -142,6 +145,7 @@ def test_the_input_is_never_copied_whole(dtype):
     assert peak < (1e6 if dtype == "f8" else 40e6)  # as float64, X is 256 MB
 
 
+@pytest.mark.slow
 def test_avx2_kernels_from_an_install_that_cannot_hold_a_cache(tmp_path):
     shutil.copytree(ROOT / "src" / "leastwise", tmp_path / "leastwise", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "leastwise" / "core" / "__pycache__").write_text("a file, so that not even root can write inside")

@@ -69,6 +69,7 @@ def test_a_limit_that_belongs_to_a_thread_is_set_and_lifted_there(other, monkeyp
     assert other(lambda: library.num_threads) == 4
 
 
+@pytest.mark.slow
 def test_wide_fits_from_three_threads_have_the_same_bits():
     X, y = sample(900, 400)
 
@@ -135,6 +136,7 @@ def first():
 """
 
 
+@pytest.mark.slow
 @needs_fork
 @pytest.mark.parametrize("stall", [COMPILING, IMPORTING], ids=["compiling", "importing"])
 def test_a_fork_during_the_first_fit_of_another_thread(stall):
@@ -209,6 +211,7 @@ print(max(errors) < 1e-9, limits | {limit()})
 """
 
 
+@pytest.mark.slow
 @needs_fork
 def test_a_fork_does_not_stop_the_blas_threads_of_another_fit():
     done = subprocess.run([sys.executable, "-c", FORKS_DURING_RIDGE], capture_output=True, text=True)

@@ -22,6 +22,8 @@ from tests.least_squares.fixed_effects.panels import assert_engine_agrees
 from tests.one_table import as_arrow, assert_every_role, table
 from tests.support import ROOT, close, examples
 
+pytestmark = pytest.mark.slow
+
 require("pyspark", "java")
 
 

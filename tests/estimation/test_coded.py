@@ -60,6 +60,7 @@ def answers(formula, data, **options):
     return [fit.coef, fit.se, interval["fit"], interval["upper"], influence["leverage"], influence["studentized"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_least_squares(formula, options):
@@ -111,6 +112,7 @@ def test_checks(call, formula, options):
         close(coded, figures(), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", [5, "loo", 60])
 def test_ridge(cv):
     coded = lw.ridge("y ~ x * h + g", DATA, cv=cv, weights="w")
@@ -128,6 +130,7 @@ def test_rows_in_an_empty_cell_or_far_away_are_named():
         assert np.isnan(fit.predict(new)).tolist() == [True, False, False]
 
 
+@pytest.mark.slow
 def test_no_pass_builds_rows_by_levels():
     n = 40_000
     levels = 400
@@ -158,6 +161,7 @@ def test_a_tiny_coefficient_keeps_its_digits_among_many_levels():
     close(fit.coef, lw.ols(lw.summarize("y ~ x + g", data)).coef, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [seed for seed in range(12) if draw(seed).source != "dask"])
 def test_combinations_of_features_with_every_factor_as_codes(seed):
     """The differential test's factors have so few levels that they would be dummies."""
@@ -165,6 +169,7 @@ def test_combinations_of_features_with_every_factor_as_codes(seed):
         compare(draw(seed))
 
 
+@pytest.mark.slow
 def test_a_report_says_what_it_would_of_the_dummies(tmp_path):
     def text():
         lw.ols("y ~ x + h + h:x", DATA, cluster="firm").report(DATA, tmp_path / "report.html")

@@ -37,6 +37,7 @@ def panel(seed=0):
     return pd.DataFrame({"firm": firm, "year": year, "size": size.round(7), "x": x, "y": x + random.normal(size=120)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [".7f", ".8f", ".10f", ".13f", ".7g", ".9g", ".15g", "float32"])
 @pytest.mark.parametrize(("rows", "count"), [(12, 3), (120, 3), (300, 8)])
 def test_rounded_shares_give_the_fit_without_the_last(spec, rows, count):
@@ -54,6 +55,7 @@ def test_float32_numbers_that_came_as_float64():
     close(lw.ols(X.astype(np.float32).astype(np.float64), y).coef, lw.ols(X.astype(np.float32), y).coef)
 
 
+@pytest.mark.slow
 def test_every_source_agrees(tmp_path, small_batches):
     X, y = shares(400)
     data = table(X.round(8), y)

@@ -21,6 +21,7 @@ def noisy_groups(noise, weighted=False):
     return frame, np.column_stack([np.ones(120), level == 1, level == 2]).astype(float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [(1, 1e4, 1), (1, 1, 1e6), (1, 1e9, 1), (1e9, 1, 1), (1, 1e10, 1e5)])
 @pytest.mark.parametrize(("cov", "clustered"), KINDS)
 @pytest.mark.parametrize("weighted", [False, True])
@@ -40,6 +41,7 @@ def test_one_group_far_noisier_than_the_rest(noise, cov, clustered, weighted):
     assert not any("no clustered error" in note for note in fit.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cov", "clustered"), KINDS)
 def test_a_slope_for_each_group_in_several_batches_and_saved(cov, clustered, small_batches, tmp_path):
     frame, dummies = noisy_groups((1, 1e9, 1), weighted=True)
@@ -56,6 +58,7 @@ def test_a_group_without_any_noise():
     close(fit.se, ExactFit(X, frame.y, cov="HC3").se, 1e-10, atol=1e-15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typo", [1e3, 1e5, 7e5])
 @pytest.mark.parametrize("cov", ["HC2", "HC3"])
 def test_a_row_of_leverage_near_one(typo, cov, small_batches):
@@ -131,6 +134,7 @@ def test_terms_that_do_not_vary_within_a_factor_have_no_error(formula):
         fit.test("educ = 1")
 
 
+@pytest.mark.slow
 def test_clustered_errors_beside_a_dummy_for_each_cluster():
     frame = panel()
     fit = lw.ols("y ~ x + factor(person)", frame, cluster="person", cov="HC1")

@@ -29,6 +29,7 @@ def figures(checks):
     return [(each.value, each.p) for each in checks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("formula", ["y ~ a + b + k + gaps", "y ~ 0 + a + near + twice"])
 @pytest.mark.parametrize(
@@ -42,6 +43,7 @@ def test_scores_in_one_sweep(options, formula, weights):
         close(fused.se, lw.ols(formula, DATA, weights=weights, **options).se, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ a + b + gaps", "y ~ a + factor(g)"])
 def test_the_count_of_threads_changes_no_bit(formula):
     def answers(threads):

@@ -33,6 +33,7 @@ def searched(parts, probabilities):
     return search, most
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(
     st.lists(st.floats(-1e300, 1e300) | st.sampled_from([0.0, -0.0, 1.0, 1 + 2**-52]), min_size=1, max_size=200),
@@ -158,6 +159,7 @@ def test_the_calendar_on_both_sides_of_1970():
     assert "per day" in " ".join(lw.ols("y ~ I(day - as.Date('1970-02-01'))", FRAME).notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formula", ["y ~ ns(x, 3) * g + cut(z, 3)", "y ~ bs(x, 5)", "y ~ I(x > 4 & z < 5) + pmax(x, 5)"]
 )

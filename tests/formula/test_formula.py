@@ -139,6 +139,7 @@ def test_errors_point_at_the_place(formula, message):
         lw.ols(formula, FRAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "message"),
     [
@@ -156,6 +157,7 @@ def test_limits(right, message):
         lw.ols(f"y ~ {right}", FRAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [8, 300, 400_000])
 def test_an_id_column_is_refused(n):
     with pytest.raises(lw.LeastwiseError, match=r"looks like an ID.*y ~ \. - id"):
@@ -177,6 +179,7 @@ TREES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=700)
 @given(
     st.one_of(

@@ -24,6 +24,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:2 rows")
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_it_is_the_fit_of_y_less_the_offset(call, tmp_path):
@@ -56,6 +57,7 @@ def test_a_large_offset_costs_no_digits():
     close(lw.ols("y ~ x + offset(z) + offset(tiny)", data).coef, [-0.125, 256], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_views_say_what_is_explained(tmp_path):
     fit = lw.ols("y ~ x + offset(known)", FRAME)
     assert "R-squared and the tests are of y - offset(known)" in " ".join(fit.notes)

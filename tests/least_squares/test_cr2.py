@@ -41,6 +41,7 @@ def panel(units=12, periods=7, lost=0.0, seed=0):
     return frame[(random.random(len(frame)) >= lost) | (year < 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cov", "power"), [(None, 0.5), ("CR3", 1.0)])
 @pytest.mark.parametrize(("count", "size", "weights"), [(6, 12, None), (14, 12, "w"), (150, 2, None)])
 def test_errors_degrees_of_freedom_and_joint_tests(cov, power, count, size, weights):
@@ -162,6 +163,7 @@ def stored_grams(monkeypatch):
     monkeypatch.setattr(cluster_grams, "is_small", lambda rows, columns: False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["factor", "array", "sparse"])
 @pytest.mark.parametrize("cov", ["CR2", "CR3"])
 def test_models_that_are_mostly_dummies(form, cov, stored_grams):
@@ -204,6 +206,7 @@ def test_the_cheaper_form_errs_on_the_safe_side(is_stored, monkeypatch):
     assert cheap.test("x", "rare").p >= exact.test("x", "rare").p
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ x + treated + g", "y ~ x + z + factor(school)", "y ~ x + z | school + g"])
 @pytest.mark.parametrize("cells", [2**20, 0])
 def test_a_saved_fit_answers_to_the_last_bit(formula, cells, tmp_path, monkeypatch):
@@ -230,6 +233,7 @@ def test_two_ways_refuse_it():
         lw.ols("y ~ x", schools(), cluster=["school", "g"], cov="CR2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cov", "power"), [("CR2", 0.5), ("CR3", 1.0)])
 def test_many_columns_of_small_leverage(cov, power):
     random = np.random.default_rng(0)

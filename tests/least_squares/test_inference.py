@@ -13,6 +13,7 @@ from tests.support import AB, close, mixed_frame, sample, y
 FRAME = mixed_frame(120)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov", ["classical", "HC0", "HC1", "HC2", "HC3", "cluster"])
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_errors_tests_and_intervals(cov, weights, small_batches):

@@ -25,6 +25,7 @@ def test_a_column_of_ones_is_the_intercept():
     assert not any("about zero" in note for note in fit.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
 @pytest.mark.parametrize("position", [0, 1, 3])
 @pytest.mark.parametrize("weighted", [False, True])

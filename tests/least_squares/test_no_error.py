@@ -111,6 +111,7 @@ def test_the_reason_reaches_every_export(style, tmp_path):
     assert "follows one cluster" in " ".join(lw.compare(fit, fit).render(style).split())
 
 
+@pytest.mark.slow
 def test_the_reason_reaches_tests_and_the_command_line():
     fit = lw.ols("y ~ policy | firm + year", ONE_TREATED, cluster="firm")
     assert str(fit.test("policy = 0")).startswith("There is no test: the fit follows one cluster")

@@ -29,6 +29,7 @@ def test_a_new_rows_interval_does_not_depend_on_its_weight(call, tmp_path):
     assert 0.92 < np.mean((bounds[:, 1] < FRAME.y) & (FRAME.y < bounds[:, 2])) < 0.98
 
 
+@pytest.mark.slow
 def test_the_test_holds_its_level_in_a_stratified_sample():
     random = np.random.default_rng(0)
     weights = np.repeat([1.0, 10.0], [150, 50])

@@ -56,6 +56,7 @@ def close_matrices(actual, expected):
     close(actual / sizes, expected / sizes, 0, atol=DIGITS)
 
 
+@pytest.mark.slow
 def test_every_reference_case():
     cases = [case for case in shared_json("reference/expected/wider.json")["cases"] if case["kind"] == "errors"]
     assert len(cases) >= 11
@@ -107,6 +108,7 @@ def test_a_nested_way_changes_nothing():
     )
 
 
+@pytest.mark.slow
 def test_a_covariance_that_is_not_positive_is_repaired_whatever_the_units(tmp_path):
     repaired = 0
     for seed in range(12):
@@ -142,6 +144,7 @@ def test_driscoll_kraay(weights, lags, small_batches):
     assert "Driscoll-Kraay" in str(fit)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(lags=st.integers(0, 70), cells=st.sampled_from([16, 60, 400, 2**21]), weights=st.sampled_from([None, "w"]))
 def test_newey_west_over_any_batches(lags, cells, weights):
@@ -179,6 +182,7 @@ def test_the_default_on_a_long_series_is_near_its_exact_form():
     close(fit.table()["df"], df, 0.03)
 
 
+@pytest.mark.slow
 def test_too_many_lags_are_refused_before_any_are_summed():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(200, 2)), random.normal(size=200)
@@ -218,6 +222,7 @@ def test_a_long_series_matches_statsmodels():
     assert "Newey-West" in str(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords",
     [
@@ -276,6 +281,7 @@ MONTHS = pd.period_range("2019-06", periods=12, freq="M")
 SEASONS = [f"{weather} {part}" for weather in ("wet", "hot", "dry", "cold") for part in ("start", "peak", "end")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [
@@ -333,6 +339,7 @@ def test_refusals(keywords, message):
         lw.ols(FORMULA, data, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{"cluster": ["firm", "year"]}, {"cov": "HAC", "time": "year"}, {"cov": "HAC"}])
 def test_views_and_files(keywords, tmp_path, monkeypatch):
     data = panel()
@@ -365,6 +372,7 @@ def test_the_frozen_files_open(name, keywords):
     assert (loaded.notes[1:], loaded.lags, loaded.error_method) == (fit.notes, fit.lags, fit.error_method)
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path):
     data = panel()
     data.to_csv(tmp_path / "panel.csv", index=False)

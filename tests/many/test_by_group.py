@@ -47,6 +47,7 @@ OTHERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("formula", "options"), PLAIN)
 @pytest.mark.parametrize("cells", [2**21, 512])
 def test_groups_that_are_solved_together_equal_their_own_fits(formula, options, cells):
@@ -57,11 +58,13 @@ def test_groups_that_are_solved_together_equal_their_own_fits(formula, options, 
     assert parts_of(fits[2]).counts == parts_of(own).counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "formula", "options"), OTHERS)
 def test_every_option_gives_each_group_its_own_fit(call, formula, options):
     assert_each_group(call, formula, FRAME, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "formula", "options"), OTHERS)
 def test_a_file_too_large_to_hold_gives_the_same(call, formula, options, tmp_path):
     FRAME.to_csv(tmp_path / "shops.csv", index=False)
@@ -71,6 +74,7 @@ def test_a_file_too_large_to_hold_gives_the_same(call, formula, options, tmp_pat
         assert_same(fits[key], call(formula, FRAME[FRAME.shop == key], **options), 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [lw.ridge, lw.lasso])
 def test_a_factor_too_large_for_a_gram_is_fitted_from_a_large_file(call, tmp_path, monkeypatch):
     FRAME.to_parquet(tmp_path / "shops.parquet")
@@ -95,6 +99,7 @@ def test_iteration_gathers_the_rows_of_each_group(as_given):
     assert f"row {bad} " in fits.failed[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [None, "z > 2"])
 def test_several_responses_in_a_large_file_take_a_list_of_splits(where, tmp_path):
     FRAME.to_csv(tmp_path / "shops.csv", index=False)
@@ -117,6 +122,7 @@ def test_a_stream_is_read_once():
             lw.ols("y ~ x", stream(), by="shop", cov="HC1")
 
 
+@pytest.mark.slow
 def test_a_large_file_is_read_no_more_often_for_more_groups(tmp_path, monkeypatch):
     FRAME.to_csv(tmp_path / "shops.csv", index=False)
     passes = []
@@ -133,6 +139,7 @@ def test_a_large_file_is_read_no_more_often_for_more_groups(tmp_path, monkeypatc
     assert count("cbind(y, v) ~ x + z", cov="HC1") <= 3  # the sums, their last digits, and the scores
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 1e4, 1.7e9, 2.0**52]), st.booleans())
 def test_each_group_keeps_its_digits_whatever_its_offset(seed, offset, weighted):
     random = np.random.default_rng(seed)
@@ -200,6 +207,7 @@ def test_what_stops_every_group_is_an_error():
         lw.ridge("y ~ x", FRAME, by="shop", cv=[([0, 1, 2], [3]), ([1, 2, 3], [0])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", [2**21, 128])
 @pytest.mark.parametrize("kind", ["frame", "file", "stream"])
 @pytest.mark.parametrize(("call", "formula"), [(lw.ols, "y ~ x"), (lw.ridge, "y ~ x + g")])
@@ -332,6 +340,7 @@ def many_levels():
     return pd.DataFrame({"h": h + 1.0, "group": group % 40, "y": np.random.default_rng(0).normal(size=len(h))})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "term",
     [

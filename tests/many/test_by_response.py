@@ -50,12 +50,14 @@ def assert_each_response(call, X, Y, responses=None, **options):
     return fits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "options"), CALLS)
 def test_responses_that_are_solved_together_equal_their_own_fits(call, options):
     fits = assert_each_response(call, X, Y, **options)
     assert len(parts_of(fits).singles) <= (2 if options.get("penalize_intercept") else 0)  # those far from zero
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "options"),
     [(lw.ols, {}), (lw.ridge, {"alpha": 2.0}), (lw.ridge, {"alpha": GRID}), (lw.lasso, {"alpha": 0.5})],
@@ -81,6 +83,7 @@ def test_each_response_is_tuned_as_by_refitting():
     assert len(set(fits.alpha)) > 1
 
 
+@pytest.mark.slow
 def test_a_tiny_coefficient_and_a_close_fit_keep_their_digits():
     X, Y = targets(140_000, 3, 8)
     X[:, 2] += 1.7e9
@@ -131,6 +134,7 @@ def test_a_bad_response_costs_the_others_nothing():
     close(fits.coef[0], lw.ols(X, Y[:, 0]).coef)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", [2**21, 128])
 @pytest.mark.parametrize("call", [lw.ols, lw.ridge])
 def test_cbind_with_factors_and_learnt_terms_from_a_file(call, cells, tmp_path):

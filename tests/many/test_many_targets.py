@@ -56,6 +56,7 @@ def test_the_results_read_as_a_list():
     assert [fit.response for fit in results[1:3]] == ["y2", "y3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fit", "partial_fit"])
 @pytest.mark.parametrize(
     "make",
@@ -79,6 +80,7 @@ def test_partial_fit_from_fewer_rows_than_columns():
     close(model.coef_, LinearRegression().fit(X, Y).coef_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge(), RidgeCV(GRID), Lasso(0.1)], ids=repr)
 def test_a_pickle_is_a_few_times_the_coefficients(model):
     X, Y = targets(300, 60, 100)

@@ -24,6 +24,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_each_row_is_predicted_by_its_own_group(name):
     fits = MODELS[name]()
@@ -93,6 +94,7 @@ def saved_models():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["groups", "levels", "responses", "tuned", "lasso"])
 def test_a_saved_file_gives_the_same_fits(name, tmp_path):
     fits = saved_models()[name]
@@ -104,6 +106,7 @@ def test_a_saved_file_gives_the_same_fits(name, tmp_path):
         assert_same(loaded[key], fits[key], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["groups", "levels", "responses", "tuned", "lasso"])
 def test_the_frozen_files_still_open(name):
     loaded = lw.load(ROOT / "tests" / "fixtures" / "fits" / f"{name}.json")
@@ -140,6 +143,7 @@ def test_a_key_stays_text():
     assert fits.table().columns[:2] == ("`term`", "term")
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path):
     data, model = tmp_path / "shops.csv", tmp_path / "fits.json"
     FRAME.to_csv(data, index=False)

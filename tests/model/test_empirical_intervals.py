@@ -129,6 +129,7 @@ def test_each_member_of_many_has_its_own(method):
     close(call(FORMULA, frame, by="shop")[1].interval(NEW), call(FORMULA, frame[1::2]).interval(NEW), 1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path):
     TRAIN.to_csv(tmp_path / "train.csv", index=False)
     NEW[:20].to_csv(tmp_path / "new.csv", index=False)
@@ -140,6 +141,7 @@ def test_the_command_line(tmp_path):
         close(pd.read_csv(tmp_path / f"{method}.csv").iloc[:, -3:], right.interval(NEW[:20], method=method))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [3, 5, 10])
 @pytest.mark.parametrize("formula", ["y ~ a + g", "y ~ a | g"])
 def test_intervals_for_unseen_levels_allow_for_how_few_were_seen(formula, levels):

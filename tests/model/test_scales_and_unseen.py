@@ -90,6 +90,7 @@ FORMULAS = [
 ]
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(FORMULAS), st.sets(st.sampled_from(["g", "h", "firm"]), min_size=1), st.booleans(), st.booleans()
 )
@@ -152,6 +153,7 @@ def test_many_fits_take_both_keywords(formula):
     assert "median of y" in " ".join(fits.interval(new, **options).notes)
 
 
+@pytest.mark.slow
 def test_files_and_the_command_agree_with_the_calls(tmp_path):
     fit = lw.ols("log(y) ~ x + g", FRAME)
     new = NEW.assign(g=["new", "a"] * 20)

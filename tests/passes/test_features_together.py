@@ -65,6 +65,7 @@ def test_an_infinite_cell_is_refused_only_in_the_branch_that_its_row_takes(cov):
         lw.ols("y ~ ifelse(x > 0, 0, z)", data, cov=cov)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", [4, "forward"])
 def test_a_group_that_comes_in_several_chunks_has_its_own_folds_under_absorbed_effects(cv, tmp_path):
     data = FRAME.assign(firm=np.arange(N) % 7)

@@ -20,6 +20,7 @@ def naive_clustered(X, y, codes):
     return np.sqrt(np.square(scores @ bread).sum(axis=0) * count / (count - 1) * (n - 1) / (n - k))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("firms", "years"), [(1000, 50), (5000, 12), (20_000, 3), (7, 9000)])
 @pytest.mark.parametrize("order", ["by year", "by firm", "shuffled"])
 @pytest.mark.parametrize("as_text", [False, True])

@@ -33,6 +33,7 @@ def sources(folder):
     return [FRAME, folder / "rows.csv", folder / "rows.parquet", pl.from_pandas(FRAME).lazy()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", [2**21, 300])
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "cluster": "year"}, {"cov": "HC3", "cv": 5}])
 def test_nothing_is_learnt_from_the_other_rows(tmp_path, cells, options):
@@ -61,6 +62,7 @@ def test_listed_splits_number_the_rows_of_the_data():
     close(fit.mse, lw.ols("y ~ x", KEPT, cv=halves(KEPT.year > 1983)).mse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "is_kept"),
     [
@@ -194,6 +196,7 @@ def test_bad_conditions(where, message):
         lw.ols("y ~ x", FRAME, where=where)
 
 
+@pytest.mark.slow
 def test_the_command_and_its_report(tmp_path):
     path = sources(tmp_path)[1]
     done = command("ols", "y ~ x", path, "--where", WHERE, "--json", "--report", tmp_path / "r.html")

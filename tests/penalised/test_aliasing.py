@@ -7,6 +7,8 @@ from scipy import sparse
 import leastwise as lw
 from tests.support import close
 
+pytestmark = pytest.mark.slow
+
 ROUTES = {
     "tall ridge": (lw.ridge, (200, 8), {}),
     "wide ridge": (lw.ridge, (40, 150), {}),

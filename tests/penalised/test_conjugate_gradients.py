@@ -71,6 +71,7 @@ def test_a_run_with_little_room_starts_again_for_the_alphas_that_it_gave_up(monk
     agrees_with_dense(*scattered(120, 90), cv=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"unpenalized": [4, 9], "weights": 1 + np.arange(300) % 3}])
 def test_word_counts_with_warm_starts(options, monkeypatch):
     monkeypatch.setattr(conjugate_gradients, "_TRIAL_STEPS", (64,))

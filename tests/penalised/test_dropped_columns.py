@@ -35,6 +35,7 @@ def spoilt(data):
     ]
 
 
+@pytest.mark.slow
 def test_every_answer_is_the_same(data, fit, tmp_path, small_batches):
     coef = dict(zip(fit.terms, fit.coef, strict=True))
     right = fit.intercept + coef["x"] * data.x + coef["gb"] * (data.g == "b") + coef["z"] * data.z + data.w

@@ -24,6 +24,7 @@ def same_coefficients(given, right, sd):
     close(given * effects, right * effects, 1e-10, atol=1e-16 * np.abs(right * effects)[1:].max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [1e-9, 1e-3, 1.0, 1e6])
 @pytest.mark.parametrize("rows", [15, 200])
 def test_ten_digits_against_rational_arithmetic(rows, alpha):
@@ -40,6 +41,7 @@ def test_ten_digits_against_rational_arithmetic(rows, alpha):
     close(fit.coef[21:24], fit.coef[1:4], 1e-10)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     seed=st.integers(0, 99),
@@ -119,6 +121,7 @@ def test_a_long_grid_and_the_path_of_a_given_alpha():
     close(np.asarray(path)[10, 2:], naive_ridge(X.toarray(), y, path["alpha"][10]), 1e-6, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unpenalized", [(), ["g", "x"]])
 def test_formulas_from_a_file_in_many_batches(unpenalized, small_batches, tmp_path):
     frame = mixed_frame(500).assign(store=np.arange(500) % 60)
@@ -205,6 +208,7 @@ def with_small_units(count, unit, effect, rows=600, columns=150):
     return sparse.hstack([X, strong * unit], format="csr"), y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "unit", "effect"), [(5, 1e-2, 1.0), (5, 1e-7, 1.0), (60, 1e-3, 0.2)])
 def test_the_search_goes_on_to_a_second_minimum_for_columns_in_small_units(count, unit, effect):
     X, y = with_small_units(count, unit, effect)
@@ -213,6 +217,7 @@ def test_the_search_goes_on_to_a_second_minimum_for_columns_in_small_units(count
     close(iterated(X, y, cv=4, standardize=False).mse, direct.mse, 5e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-3, 1e-6])
 def test_so_does_that_of_the_lasso_on_sparse_rows(unit, monkeypatch):
     X, y = with_small_units(5, unit, 1.0)

@@ -49,6 +49,7 @@ def always_sparse(monkeypatch):
     monkeypatch.setattr("leastwise.penalised.tuning.SHORT_SIDE", 10)
 
 
+@pytest.mark.slow
 def test_glmnets_values():
     cases = [case for case in shared_json("reference/expected/wider.json")["cases"] if case["kind"] == "lasso"]
     assert len(cases) >= 4
@@ -57,6 +58,7 @@ def test_glmnets_values():
         close(fit.coef, case["coef"], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("shape", [(120, 12), (50, 150), (40, 60)], ids=str)
 def test_refitting_scaler_and_model_in_each_fold(shape, options):
@@ -75,6 +77,7 @@ def test_refitting_scaler_and_model_in_each_fold(shape, options):
         assert fit.path["kept"][k] == fit.cv["kept"][k] == np.count_nonzero(right[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("always_sparse")
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("most_exact", [1500, 0])
@@ -127,6 +130,7 @@ def test_forward_folds(shape):
     close(lw.lasso(X, y, alpha=0.2, cv="forward", gap=2).mse, np.mean(np.square(errors)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [0.0, 1e-15, 1e-12, 1e-9, 1e-7, 1e-5, 1e-3])
 @pytest.mark.parametrize(("n", "p"), [(200, 10), (40, 60), (30_000, 25)])
 def test_near_duplicate_columns(gap, n, p):
@@ -139,6 +143,7 @@ def test_near_duplicate_columns(gap, n, p):
     assert violation(lw.lasso(X, y, alpha=1e-3, l1_ratio=0.9), X, y) < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}, {"alpha": 1e-6}], ids=str)
 def test_spectra(options):
     table = np.loadtxt(shared("reference/data/gasoline.csv"), delimiter=",", skiprows=1)
@@ -154,6 +159,7 @@ def smooth_curves(n, p):
     return amounts @ shapes + 1e-7 * random.normal(size=(n, p)), amounts.sum(axis=1) + 0.05 * random.normal(size=n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(150, 30), (25, 30), (40, 120)], ids=str)
 @pytest.mark.parametrize("has_a_twin", [False, True])
 def test_the_default_search_reaches_the_least_error_on_alike_columns(shape, has_a_twin):
@@ -174,6 +180,7 @@ def words_in_threes(gap):
     return X, scipy.sparse.csr_array(np.hstack([X, np.eye(1_100, 1_000)])), y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [0, 1e-9, 1e-5, 1e-3, 3e-2])
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.99, "unpenalized": ["x4"], "positive": True}], ids=str)
 def test_sparse_near_duplicates_converge(gap, options):
@@ -256,6 +263,7 @@ def test_least_squares_is_measured_as_ols_measures_it():
     close(lw.lasso("y ~ x + z + g", frame, alpha=0).coef, lw.ols("y ~ x + z + g", frame).coef, 0)
 
 
+@pytest.mark.slow
 def test_large_data_agrees_with_its_summaries():
     X, y = few_true_terms(60_000, 40)
     fit = lw.lasso(X, y)

@@ -19,6 +19,7 @@ def two_factors(seed, rows, levels):
     return pd.DataFrame({"a": a, "b": b, "y": y if seed % 3 else y.round(), "fold": np.arange(rows) % 3})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "rows", "levels", "samples"), [("grams", 30, 20, 40), ("dense", 80, 150, 4), ("sparse", 80, 150, 4)]
 )

@@ -23,6 +23,7 @@ def exactly_refitted(X, y, weights, alpha=0.0):
     return predictions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [3e2, 9999.0, 9999999.0, 1e12, 1e20])
 @pytest.mark.parametrize("alpha", [0.0, 2.0])
 def test_one_wild_value(value, alpha, small_batches):
@@ -54,6 +55,7 @@ def test_other_ways_to_a_leverage_near_one(kind):
     close(fit.mse, np.average((y - right) ** 2, weights=w), 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize(("rows", "columns"), [(200, 3), (30, 50), (30, 120)])
 def test_ridge_does_not_let_an_outlier_set_the_scale_that_hides_it(rows, columns, standardize):
@@ -86,6 +88,7 @@ def test_a_row_with_a_level_to_itself_counts_in_both(method, wild, small_batches
         close(predictions, lw.ols("y ~ x + g", data, cv=60).held_out_predictions(data))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [9999999.0, 1e20])
 def test_under_an_absorbed_factor(value, small_batches):
     data = mixed_frame(60).assign(once=np.arange(60) == 11)

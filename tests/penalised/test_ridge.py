@@ -11,6 +11,7 @@ ALPHAS = [0.01, 1.0, 300.0]
 SHAPES = [(60, 5), (14, 30), (24, 120)]  # from a summary, the same with p > n, and on the n x n side
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 999),
     st.sampled_from(SHAPES),
@@ -31,6 +32,7 @@ def test_k_fold_equals_refitting_the_scaler_and_the_model(seed, shape, weighted,
     close(fit.rss, np.sum((1 if w is None else w) * fit.residuals(X, y) ** 2), 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [*SHAPES, (140_000, 4)])
 @pytest.mark.parametrize(
     "twist", ["outlier", "huge outlier", "constant in training", "duplicate column", "duplicate row", "unlike units"]
@@ -58,6 +60,7 @@ def test_wide_unstandardised_columns_in_unlike_units():
     close(lw.ridge(X, y, alpha=2.0, standardize=False).coef, small.coef, 1e-9, 1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_leave_one_out_and_gcv(shape, weighted, small_batches):
@@ -158,6 +161,7 @@ def test_the_verdict_and_the_edge_of_a_grid():
     assert "lower edge" in fit.notes[0]
 
 
+@pytest.mark.slow
 def test_500_by_20000(tmp_path):
     import tracemalloc
 
@@ -175,6 +179,7 @@ def test_500_by_20000(tmp_path):
     assert (tmp_path / "m.json").stat().st_size < X.nbytes / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "p", "noise", "options"),
     [
@@ -204,6 +209,7 @@ def test_no_interval_ignores_the_bias():
         lw.ridge(AB, y, alpha=1).interval(AB, "confidence")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "p"), [(30, 4), (15, 110)])
 def test_bias_and_variance_match_monte_carlo(n, p):
     X, y = sample(n, p)
@@ -214,6 +220,7 @@ def test_bias_and_variance_match_monte_carlo(n, p):
     close(table["total"], table["bias2"] + table["variance"] + 4)
 
 
+@pytest.mark.slow
 def test_estimated_bias_is_not_inflated():
     X, _ = sample(40, 12)
     true, random = np.append(0, np.full(12, 0.25)), np.random.default_rng(0)
@@ -236,6 +243,7 @@ def test_bias_cannot_be_estimated_with_too_few_rows(shape):
         lw.ridge(*sample(*shape)).bias_variance()
 
 
+@pytest.mark.slow
 def test_simulated_least_squares_is_unbiased_and_covers():
     found = lw.simulate([2, 3], 1.5, n=20, repeats=1500)
     spread = 1.5**2 / (20 * found.X.var())

@@ -121,6 +121,7 @@ def assert_fit_is_exact(X, y, alphas, **options):
             assert not any("digits" in note for note in fit.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kind", KINDS)
@@ -128,6 +129,7 @@ def test_coefficients(kind, shape, standardize):
     assert_fit_is_exact(*hard(kind, *shape), [1e-18, 1e-10, 1e-4, 1.0, 1e9], standardize=standardize)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kind", KINDS)
@@ -144,6 +146,7 @@ def test_cross_validation(kind, shape, standardize):
     close(fit.cv["mse"], right, 1e-8 if is_blurred else DIGITS)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     seed=st.integers(0, 999),
@@ -199,6 +202,7 @@ def test_the_default_grid_does_not_fit_the_rounding_of_low_rank_data():
     assert np.abs(fit.coef).max() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gap", "noise", "alpha"), [(1e-13, 1, 1e-22), (1, 1e-13, 1e-12), (1e-11, 1e-11, 1e-20)])
 def test_tall_ridge_reads_the_rows_again(gap, noise, alpha):
     X, _ = sample(150_000, 3)
@@ -235,6 +239,7 @@ def test_a_wide_error_bound_does_not_zero_the_twins():
     close(lw.ridge(X, y, alpha=1e-45).coef, Exact(X, y).path([1e-45])[0], DIGITS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["spectra", "timestamps", "repeated rows"])
 def test_leverage_and_bias_on_the_exact_route(kind):
     X, y = hard(kind, 10, 120)
@@ -258,12 +263,14 @@ def test_leverage_and_bias_on_the_exact_route(kind):
     close(named.bias_variance(true, 1.0, alphas=[1e-6], data=frame)["bias2"][0], bias2, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["spectra", "low rank"])
 def test_columns_that_span_several_strips(kind):
     X, y = hard(kind, 14, 4500)
     assert_fit_is_exact(X, y, [1e-9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [8, 12, 39, 63, 83, 153, 244, 326, 368, 385])
 def test_free_columns_wild_weights_and_float32_on_hard_data(seed):
     random = np.random.default_rng(seed)

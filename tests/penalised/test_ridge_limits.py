@@ -83,6 +83,7 @@ def test_dense_data_is_not_held_to_that_limit(monkeypatch):
     close(lw.ridge(pd.DataFrame(X), y, alpha=1).coef, right)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labelled", [False, True])
 def test_many_small_folds_are_not_each_given_a_summary(labelled):
     X, y = sample(700, 120)
@@ -93,6 +94,7 @@ def test_many_small_folds_are_not_each_given_a_summary(labelled):
     close(fit.mse, naive_cv(X, y, options["folds"] if labelled else fit.folds(X, y), [3])[0], 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"cv": 60}, {"folds": "label"}])
 def test_folds_from_rows_equal_folds_from_summaries(options, small_batches, monkeypatch, tmp_path):
     frame = mixed_frame(300).assign(label=np.arange(300) % 50)
@@ -141,6 +143,7 @@ def later_from_earlier(rows):
     return [(np.arange(stop), np.arange(stop, stop + rows // 4)) for stop in (rows // 2, rows * 3 // 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_sorted", [False, True])
 @pytest.mark.parametrize("cv", ["forward", 2, later_from_earlier(1200)], ids=["forward", "two", "listed"])
 @pytest.mark.parametrize("method", [lw.ridge, lw.lasso])

@@ -6,6 +6,8 @@ import pytest
 import leastwise as lw
 from tests.support import close, rational_fit
 
+pytestmark = pytest.mark.slow
+
 
 def spectra(rows, columns, noise):
     random = np.random.default_rng(0)

@@ -31,6 +31,7 @@ def fitted(case, data, errors):
     return lw.ols(case["formula"], data, weights="w" if case.get("weighted") else None, **ERRORS[errors])
 
 
+@pytest.mark.slow
 @every("means")
 @every_kind_of_errors
 def test_means_and_pairs(case, errors, data):
@@ -49,6 +50,7 @@ def test_means_and_pairs(case, errors, data):
         close(pairs["upper"] + pairs["lower"], 2 * pairs["estimate"])
 
 
+@pytest.mark.slow
 @every("slopes")
 @every_kind_of_errors
 def test_slopes(case, errors, data):
@@ -57,6 +59,7 @@ def test_slopes(case, errors, data):
         close(slopes[name], values, 1e-8)  # R's are numerical derivatives
 
 
+@pytest.mark.slow
 @every("anova3")
 @every_kind_of_errors
 def test_type_3(case, errors):

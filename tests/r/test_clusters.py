@@ -8,6 +8,8 @@ import pytest
 import leastwise as lw
 from tests.support import ROOT, close
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT / "tests" / "r"
 VALUES = json.loads((FOLDER / "clusters.json").read_text())
 

@@ -23,6 +23,7 @@ def confidence(fit, new):
         return fit.interval(new, "confidence")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["frame", "file in small batches"])
 @pytest.mark.parametrize("case", VALUES["cases"], ids=lambda case: case["formula"])
 def test_against_lm(case, source, tmp_path):

@@ -8,6 +8,8 @@ import pytest
 import leastwise as lw
 from tests.support import close
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 CASES = json.loads((HERE / "panel.json").read_text())["cases"]
 

@@ -60,6 +60,7 @@ def test_summary(model, data):
     assert_summary(fitted(model, data), model["summary"])
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize("kind", ERRORS)
 def test_errors_and_linear_hypotheses(model, kind, data):
@@ -74,6 +75,7 @@ def test_frequency_weights_are_repeated_rows(data):
         assert_errors(fit, model["equations"], model["errors"][kind])
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize("kind", [1, 2])
 def test_anova(model, kind):
@@ -85,6 +87,7 @@ def test_anova(model, kind):
         close(table[column][has_df], right[column], DIGITS)
 
 
+@pytest.mark.slow
 @every_model
 def test_nested_models(model):
     comparison = lw.compare(fitted(model | {"formula": model["smaller"]}), fitted(model))
@@ -98,6 +101,7 @@ def test_intervals(model, kind):
     close(fitted(model).interval(R["new"], kind, 0.9), model["intervals"][kind], DIGITS)
 
 
+@pytest.mark.slow
 @every_model
 def test_influence(model, data):
     table = fitted(model, data).influence(data)
@@ -107,6 +111,7 @@ def test_influence(model, data):
         close(table[column], model["influence"][column], DIGITS, 1e-12)  # R's small residuals have fewer digits
 
 
+@pytest.mark.slow
 @every_model
 def test_breusch_godfrey(model, data):
     finding = fitted(model, data).check(data)["autocorrelation"]
@@ -114,6 +119,7 @@ def test_breusch_godfrey(model, data):
     close([finding.value, finding.p], model["breusch_godfrey"], DIGITS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", R["lack_of_fit"].values(), ids=R["lack_of_fit"])
 def test_lack_of_fit(model, data):
     finding = fitted(model, data).check(data)["curvature"]
@@ -129,6 +135,7 @@ def test_breusch_pagan(data):
     close([finding.value, finding.p], model["spread"]["terms"], DIGITS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["simple", "factors", "slopes_by_level", "poly", "aliased", "missing"])
 def test_whichever_test_of_variance_is_shown(name, data):
     model = R["models"][name]
@@ -150,6 +157,7 @@ def along_alphas(fit):
     return [by_alpha[alpha] for alpha in R["alphas"]]
 
 
+@pytest.mark.slow
 @every_ridge
 @pytest.mark.parametrize("standardize", [True, False])
 def test_ridge_and_its_folds(model, standardize):

@@ -31,6 +31,7 @@ def drawn(fit, **options):
     return dict(zip((label.get_text() for label in ax.get_yticklabels()), ax.lines[1].get_xdata(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effects", ["", "| unit"])
 @pytest.mark.parametrize("dummies", ["factor(period)", BY_HAND], ids=["factor", "by hand"])
 def test_dummies_are_all_drawn_in_their_own_units(dummies, effects):

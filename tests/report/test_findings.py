@@ -163,6 +163,7 @@ DIFFERENCE = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("terms", "name", "groups"),
     [
@@ -254,6 +255,7 @@ def test_the_widest_gap_among_many_levels_allows_for_its_choice(report):
     assert_says(lines[1], words, -pairs["estimate"][k], [pairs["lower"][k], pairs["upper"][k]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_no_stated_effect_could_be_zero(seed, report):
     frame = FRAME.assign(y=np.random.default_rng(seed + 1).normal(size=400) + 0.1 * FRAME.x * FRAME.treated)
@@ -280,6 +282,7 @@ def test_a_penalised_fit_speaks_only_of_its_predictions(report):
     assert report(lw.lasso("y ~ x + w + day", FRAME, alpha=1))[1] == "The predictions do not change with: w, day."
 
 
+@pytest.mark.slow
 def test_a_report_reads_a_stream_once(report, monkeypatch):
     fit = lw.ols("log(y) ~ poly(x, 2) * g + day", FRAME)
     expected = report(fit)
@@ -320,6 +323,7 @@ def test_plots_of_other_fits():
         plots.effect(lw.ols("y ~ x + factor(firm)", FRAME), FRAME, "x", by="firm")
 
 
+@pytest.mark.slow
 def test_levels_that_are_single_clusters_are_no_finding(report):
     fit = lw.ols("y ~ x + g", FRAME, cluster="g")
     assert any("the fit follows one cluster" in note for note in fit.notes)
@@ -331,6 +335,7 @@ def test_levels_that_are_single_clusters_are_no_finding(report):
     ]
 
 
+@pytest.mark.slow
 def test_chance_among_many_columns_is_no_finding(report):
     random = np.random.default_rng(3)
     frame = pd.DataFrame(random.normal(size=(300, 41)), columns=[*(f"x{k}" for k in range(40)), "y"])
@@ -342,6 +347,7 @@ def test_chance_among_many_columns_is_no_finding(report):
     assert "95% interval" in report(fit, frame, focus=lucky)[0]
 
 
+@pytest.mark.slow
 def test_a_factor_is_judged_by_its_f_test():
     rates = []
     for seed in range(60):

@@ -73,6 +73,7 @@ def test_the_frozen_file_opens():
     close(fit.cv["mse"], right.cv["mse"], 1e-7)
 
 
+@pytest.mark.slow
 def test_the_report(tuned, tmp_path):
     tuned.report(X, y, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
@@ -80,6 +81,7 @@ def test_the_report(tuned, tmp_path):
     assert "it needs the leverages" in page
 
 
+@pytest.mark.slow
 def test_the_command():
     result = command("ridge", "body_mass_g ~ .", PENGUINS, "--solver", "iterative")
     assert "--solver direct" in " ".join(result.stdout.split())

@@ -71,6 +71,7 @@ def test_explain_shows_the_optimality_conditions(fit):
     assert " 0 higher" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"rule": "1se"}, {"alpha": 20, "l1_ratio": 0.9, "positive": True, "unpenalized": "year"}, {"alpha": 1e6}],
@@ -141,6 +142,7 @@ def test_a_stream_that_can_be_read_only_once(rows):
     close(lw.lasso("y ~ .", stream, cv=3).coef, lw.lasso(X, y, cv=3).coef)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     frame = mixed_frame(80)
     frame.to_csv(tmp_path / "data.csv", index=False)

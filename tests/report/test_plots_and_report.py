@@ -32,6 +32,7 @@ def test_plots_show_the_fit_on_the_axes_given():
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_a_million_rows_draw_a_sample_with_the_extremes(tmp_path):
     X, y = sample(1_000_000, 2)
     y[123_456] += 50
@@ -57,6 +58,7 @@ ODD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ODD)
 def test_reports_and_explanations_of_odd_fits(case, tmp_path):
     fit, *data = ODD[case]()
@@ -67,6 +69,7 @@ def test_reports_and_explanations_of_odd_fits(case, tmp_path):
     assert "What the coefficients mean" in str(fit.explain(*data))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + z"])
 @pytest.mark.parametrize("n", [8, 200])
 def test_a_report_has_no_vector_mark_for_any_row(n, formula, tmp_path):
@@ -94,6 +97,7 @@ def test_the_axes_of_a_report_do_not_give_the_extremes():
     assert len(limits) == 1
 
 
+@pytest.mark.slow
 def test_a_report_on_one_large_factor_keeps_the_path(tmp_path):
     frame = mixed_frame(200).assign(level=np.arange(200) % 40)
     lw.ridge("y ~ factor(level)", frame).report(frame, tmp_path / "r.html")
@@ -119,6 +123,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=quiet)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [lw.ols, lw.ridge])
 def test_the_report_in_a_browser(method, browser, tmp_path):
     frame = pd.read_csv(PENGUINS).rename(columns={"flipper_length_mm": NASTY}).replace("Gentoo", "x</td><script>$1$")

@@ -20,6 +20,7 @@ def line(document, start):
     return found[len(start) :].split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [lw.ols, lw.ridge])
 @pytest.mark.parametrize("terms", ["treatment + factor(unit) + factor(period)", "factor(unit) + treatment - 1"])
 def test_a_large_factor_takes_one_line_and_ordinary_terms_show(method, terms):

@@ -108,6 +108,7 @@ def test_slopes_within_groups():
     assert f"y is {signed(slope)} on average, among the rows where g is b." in meanings(fit, FRAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", ["x + educ + factor(unit)", "x + factor(unit) + educ"])
 def test_a_term_that_does_not_vary_within_a_factor_is_not_read(terms, report):
     fit = lw.ols(f"y ~ {terms}", PANEL)
@@ -126,6 +127,7 @@ def test_a_term_that_two_factors_span_is_not_read():
     assert "age cannot change while the other terms stay fixed" in meanings(fit, PANEL)
 
 
+@pytest.mark.slow
 def test_a_constant_column_is_read_as_the_intercept(report):
     X = [[2, 2, 10], [2, 3, 12], [2, 5, 15], [2, 4, 11]]
     y = [50, 65, 80, 70]
@@ -165,6 +167,7 @@ def test_ridge_is_explained_by_what_its_table_shows():
     assert "has shrunk the slopes" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"alpha": 2}, {"cv": "gcv"}])
 def test_gcv_is_never_called_held_out(options, report):
     X, y = sample(60, 4)
@@ -178,6 +181,7 @@ def test_gcv_is_never_called_held_out(options, report):
     assert "held-out MSE" not in str(lw.compare(fit, fit))
 
 
+@pytest.mark.slow
 def test_a_report_does_not_pass_what_it_cannot_tell(report):
     X, y = sample(12, 1)
     text = findings(report(lw.ols(X, y), X, y))
@@ -185,6 +189,7 @@ def test_a_report_does_not_pass_what_it_cannot_tell(report):
     assert "found no problem" not in text
 
 
+@pytest.mark.slow
 def test_a_narrow_interval_shows_its_width(report):
     x = np.arange(50.0)
     y = 1.019 * x + 0.001 * np.cos(x)
@@ -195,6 +200,7 @@ def test_a_narrow_interval_shows_its_width(report):
     assert float(upper) - float(lower) == pytest.approx(10 * (bounds["upper"][1] - bounds["lower"][1]), rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_measured_error_is_shown_with_its_method(report):
     X, y = sample(80, 3)
     plain = lw.ols(X, y, cv=5)
@@ -210,6 +216,7 @@ def test_a_measured_error_is_shown_with_its_method(report):
     assert "of (1), (2) is by 5-fold cross-validation" in compared
 
 
+@pytest.mark.slow
 def test_shuffled_folds_on_a_series_promise_nothing_about_new_rows(report):
     X, y = drawn("autocorrelation", 400, 0)
     fits = [lw.ols(X, y, cv=10), lw.ridge(X, y)]

@@ -40,6 +40,7 @@ LABEL_HOLDERS = HOLDERS | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [-(10**19) - 5, 10**18, 2**63 - 10, 2**64 - 10, 10**37])
 @pytest.mark.parametrize("holder", LABEL_HOLDERS)
 def test_long_ids_are_distinct_groups(holder, first, small_batches):

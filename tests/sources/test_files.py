@@ -93,6 +93,7 @@ def assert_clean(data):
     close(fit.coef, right.coef, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", [False, True])
 @pytest.mark.parametrize("form", FORMS)
 def test_forms(form, cut, write, request):
@@ -110,6 +111,7 @@ def test_encodings(encoding, zipped, write, small_batches):
     assert_clean(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_a_first_accent_late_in_the_file(encoding, write, small_batches):
     path = write("y,g\n" + "1,a\n2,b\n" * 20_000 + "5,Köln\n", encoding=encoding)

@@ -80,6 +80,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 def test_formats_are_told_by_their_content(kind, tmp_path, small_batches):
     path = tmp_path / ("data.ods" if kind == "ods" else "data")
@@ -281,6 +282,7 @@ def test_a_workbook_is_measured_in_bytes_before_it_is_read(is_shared, tmp_path, 
         lw.ols(FORMULA, path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store_schema", [False, True])
 def test_long_repeated_strings_come_a_few_rows_at_a_time(store_schema, tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "BATCH_BYTES", 2**20)
@@ -300,6 +302,7 @@ def test_an_accent_that_straddles_the_end_of_the_head(before, write):
     assert lw.ols("y ~ g", path).terms[-1] == "gKöln"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [200_000, 3_000_000])
 def test_a_long_quoted_cell_in_a_file_with_a_blank_line(size, write, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2**21)
@@ -307,6 +310,7 @@ def test_a_long_quoted_cell_in_a_file_with_a_blank_line(size, write, monkeypatch
     close(lw.ols("y ~ x", write(f'y,x,note\n1,1,a\n\n3,2,"{cell}"\n5,3,c\n')).coef, [-1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("separator", "cell", "last"),
     [(",", "7", "-"), (", ", "7", "8"), (", ", "7.5", "8"), (";", "1.200", "2,5"), (",", "", "8"), (",", "5%", "8%")],
@@ -321,6 +325,7 @@ def test_no_column_reads_the_file_again_for_itself(separator, cell, last, write,
     assert len(passes) <= 3
 
 
+@pytest.mark.slow
 def test_a_plain_file_is_read_without_pandas(write):
     path = write("g,x,y\na,1,2.5\nb,2,NA\n\na,4,3.5\nb,5,6\nTotal,12,12\n")
     code = f"import sys, leastwise; leastwise.ols('y ~ x + g', {str(path)!r}); sys.exit('pandas' in sys.modules)"

@@ -11,6 +11,8 @@ from tests.batches import batches_of
 from tests.one_table import FORMATS, KINDS, assert_every_role, holds, models_of, table
 from tests.support import close
 
+pytestmark = pytest.mark.slow
+
 PAIRS = [(name, form) for name in KINDS for form, (_, what) in FORMATS.items() if holds(what, name)]
 
 

@@ -63,6 +63,7 @@ BY_POSITION = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", BY_POSITION)
 @pytest.mark.parametrize("query", UNORDERED)
 def test_rows_without_an_order_are_not_matched_by_position(query, use):
@@ -70,12 +71,14 @@ def test_rows_without_an_order_are_not_matched_by_position(query, use):
         BY_POSITION[use](UNORDERED[query]())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", BY_POSITION)
 @pytest.mark.parametrize("query", ORDERED)
 def test_rows_with_an_order_are(query, use):
     close(BY_POSITION[use](ORDERED[query]()), BY_POSITION[use](pl.from_pandas(FRAME)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("query", UNORDERED)
 def test_what_needs_no_order_works(query):
     for keywords in ({"cluster": "g", "cv": 4}, {"cov": "HAC", "time": "id"}, {"by": "g", "cov": "HC3"}):

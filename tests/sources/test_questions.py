@@ -80,6 +80,7 @@ def test_ordinary_values_of_those_forms(values, csv):
     assert lw.ols("y ~ v", csv(FRAME.assign(v=np.resize(values, N)))).n == N
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [5, 150, 3000])
 @pytest.mark.parametrize("is_first", [True, False])
 @pytest.mark.parametrize("cells", [2**21, 512])
@@ -140,6 +141,7 @@ def test_advice_on_fixed_widths_drops_no_row():
     close(lw.ols("points ~ won", pd.read_fwf(path)).coef[1], 2.98246, 1e-5)
 
 
+@pytest.mark.slow
 def test_advice_on_repeated_headings_works():
     path = FILES / "repeated-headings.xlsx"
     assert asked("mass ~ depth", path, match="2 columns named") == [{"header": False}]

@@ -61,6 +61,7 @@ def assert_case(case, n, terms, coef):
     close(coef, list(case["coef"].values()), 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_cases_give_the_right_fit_at_once_or_by_their_advice(name, any_chunks):
     case = CASES[name]
@@ -72,6 +73,7 @@ def test_cases_give_the_right_fit_at_once_or_by_their_advice(name, any_chunks):
     assert_case(case, fit.n, fit.terms, fit.coef)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case["outcome"] == "fit or ask"])
 def test_every_way_on_works_on_the_command_line(name, monkeypatch):
     monkeypatch.setattr(errors, "_on_command_line", True)
@@ -87,6 +89,7 @@ def test_every_way_on_works_on_the_command_line(name, monkeypatch):
     assert_case(case, fit["n"], fit["terms"], fit["coef"])
 
 
+@pytest.mark.slow
 def test_a_real_command_asks_and_takes_the_answer(write):
     path = write(table(ROWS, "lost,-9999,3,50", "Total,1,2,3"))
     arguments = ["ols", "y ~ x", path, "--json"]
@@ -134,6 +137,7 @@ CERTAIN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CERTAIN)
 def test_what_is_certain_is_left_out_with_a_note(kind, write, any_chunks):
     text, lines = CERTAIN[kind]
@@ -176,6 +180,7 @@ DOUBTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", DOUBTED)
 def test_what_is_in_doubt_is_asked_about_and_the_advice_works(kind, write, any_chunks):
     path = write(DOUBTED[kind])
@@ -186,6 +191,7 @@ def test_what_is_in_doubt_is_asked_about_and_the_advice_works(kind, write, any_c
         assert lw.ols("y ~ x", lw.read(path, **ways[-1])).n == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "extra",
     [
@@ -425,6 +431,7 @@ ODD_LINES = [
 ]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from([0, 9, 20, 30]), st.sampled_from(ODD_LINES)), max_size=4),
     st.sampled_from(["\n", "\r\n", "\r"]),
@@ -480,6 +487,7 @@ def test_dot_keeps_other_columns(column):
     assert lw.ols("y ~ .", FRAME[["x", "y"]].assign(**column)).terms[-1] in column
 
 
+@pytest.mark.slow
 def test_the_report_carries_the_options(write, tmp_path, monkeypatch):
     from leastwise.report.page import python_call
 

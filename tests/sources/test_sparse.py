@@ -77,6 +77,7 @@ DAMAGE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize(("form", "damage"), DAMAGE)
 def test_a_damaged_matrix_is_refused_wherever_it_is_given(form, damage):
@@ -121,6 +122,7 @@ def test_missing_and_infinite_cells(as_given, small_batches):
         lw.ols(as_given(matrix), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ .", "y ~ . + I(word3^2) + word5:g"])
 def test_a_frame_of_sparse_and_other_columns(formula, small_batches):
     others = {"y": y, "g": np.array(["a", "b", "c", "d"]).repeat(100), "flag": pd.arrays.SparseArray(y > 3)}
@@ -147,6 +149,7 @@ def test_frames_and_matrices_predict_for_each_other():
     close(lw.ols(X, y).predict(sparse_frame(X)), right, 1e-10)
 
 
+@pytest.mark.slow
 def test_far_past_the_limit_of_a_gram():
     matrix, response = scattered(20_000, 30_000)
     lw.ridge(X, y, solver="iterative").predict(X)  # compiles
@@ -178,6 +181,7 @@ def test_a_factor_of_many_thousands_of_levels(source, tmp_path):
     assert "7,000 levels" in str(fit)
 
 
+@pytest.mark.slow
 def test_a_frame_of_many_thousands_of_sparse_dummies():
     store = np.arange(10_200) % 5_100
     dummies = pd.get_dummies(store, prefix="store", sparse=True)

@@ -24,6 +24,7 @@ def reader(frame=FRAME):
     return pa.table(frame).to_reader(37)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "parquet", "lazy"])
 def test_streams_equal_memory(kind, tmp_path, request):
     def figures(data):
@@ -72,6 +73,7 @@ def test_a_one_shot_stream_refuses_the_rest_by_name_and_unread():
     assert lw.ols("y ~ x", stream).n == 600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [partial(os.truncate, length=100), partial(os.utime, ns=(0, 0)), os.remove])
 @pytest.mark.parametrize("options", [{}, {"where": "x > 0"}, {"by": "g"}])
 def test_a_file_that_changes_during_a_pass_gives_one_message(options, change, write, monkeypatch, small_batches):

@@ -23,6 +23,7 @@ FRAME = pd.DataFrame({"x": RANDOM.normal(size=N), "y": RANDOM.normal(size=N)})
 HAC = {"cov": "HAC", "lags": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/Los_Angeles", "Asia/Kathmandu"])
 @pytest.mark.parametrize("form", ["frame", "polars", "text", "category", "csv", "typed csv"])
 @pytest.mark.parametrize("hour", [0, 23])
@@ -173,6 +174,7 @@ def test_a_date64_that_is_no_whole_second():
 PANEL = FRAME.assign(year=np.arange(N) % 7, cohort=np.array([2, 4, np.inf, 5])[np.arange(N) // 7 % 4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["frame", "csv"])
 @pytest.mark.parametrize(
     ("formula", "keywords"),

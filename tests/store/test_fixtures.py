@@ -29,6 +29,7 @@ def assert_same_answers(given, right):
             close(given[name], value, 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folder", "name"), FILES)
 def test_a_file_opens_whole_and_survives_being_saved_again(folder, name, tmp_path):
     maker = MAKERS[folder]

@@ -48,6 +48,7 @@ def test_a_summary():
     close(lw.ridge(unpickled(lw.summarize(X, y, cv=5))).coef, lw.ridge(X, y, cv=5).coef)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [y, Y[:, :2], Y], ids=["one", "few", "many"])
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge(), RidgeCV(cv=4), LassoCV(cv=4)], ids=repr)
 def test_an_unpickled_estimator_takes_more_rows(model, targets):

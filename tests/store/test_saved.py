@@ -109,6 +109,7 @@ def use_everything(loaded, new):
     assert len(fit.interval(new)) == 2
 
 
+@pytest.mark.slow
 @settings(max_examples=800)
 @given(
     st.sampled_from(["ols", "ridge", "wide", "summary"]),

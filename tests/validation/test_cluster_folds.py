@@ -28,6 +28,7 @@ def test_leaving_one_out_leaves_out_a_cluster():
     close(fit.mse, naive_cv(FRAME[PREDICTORS].to_numpy(), FRAME.y.to_numpy(), FRAME.g.to_numpy(), [0.0])[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", [2**21, 2**10])
 @pytest.mark.parametrize("cluster", ["g", FRAME.g.to_numpy()])
 def test_no_prediction_has_seen_its_own_cluster(cluster, cells, tmp_path):
@@ -44,6 +45,7 @@ def test_no_prediction_has_seen_its_own_cluster(cluster, cells, tmp_path):
     assert is_unmoved.sum() == 4 * 20
 
 
+@pytest.mark.slow
 def test_the_error_is_that_of_new_clusters():
     ratios = []
     for seed in range(20):

@@ -40,6 +40,7 @@ def by_time(times, gap):
         yield np.flatnonzero(np.isin(times, distinct[train])), np.flatnonzero(np.isin(times, distinct[test]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [0, 1, 12, 33, 37])
 @pytest.mark.parametrize("columns", [4, 300])
 def test_forward_folds_are_time_series_split(gap, columns, monkeypatch):
@@ -71,6 +72,7 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @pytest.mark.parametrize("columns", [4, 300])
 def test_a_shuffled_panel_is_split_by_its_distinct_times(spelling, columns, monkeypatch):
@@ -90,6 +92,7 @@ def test_files_count_their_rows_on(tmp_path):
     assert fit.mse == pytest.approx(refitted(X, y, TimeSeriesSplit(5).split(X), 0), rel=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "splitter",
     [

@@ -78,6 +78,7 @@ def test_without_folds_the_error_is_gcv_and_decides_nothing(shape, alpha):
         assert "held-out" not in str(fit).lower()
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 99), weighted=st.booleans(), how=st.sampled_from(["dealt", "labelled", "loo"]))
 def test_least_squares_is_measured_by_refitting(seed, weighted, how):
     X, y = sample(31, 4, seed)
@@ -109,6 +110,7 @@ def test_the_measure_keeps_its_digits_on_many_rows(kind):
     close(lw.ols(X, y * unit, folds=folds).mse / unit**2, squares / len(y), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", [{}, {"cov": "HC3"}, {"cluster": "firm"}, {"cluster": "fold"}])
 @pytest.mark.parametrize("measure", [{"cv": 5}, {"cv": "loo"}, {"folds": "fold"}, {"folds": np.arange(400) % 3}])
 def test_measuring_changes_nothing_else(errors, measure, small_batches, tmp_path):
@@ -178,6 +180,7 @@ def test_a_measure_that_cannot_be_made_is_refused(shape, options, message):
         lw.ols(*sample(*shape), **options)
 
 
+@pytest.mark.slow
 def test_dask_is_measured_and_watched_where_the_rows_are():
     dask_array = pytest.importorskip("dask.array")
     X, y = series(300, 0.9)
@@ -189,6 +192,7 @@ def test_dask_is_measured_and_watched_where_the_rows_are():
     assert lw.ridge(lazy, y).rows_are_dependent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"cv": "loo"}, {"alpha": 300, "cv": 5}, {"folds": np.arange(300) % 7}])
 def test_folds_that_separate_dependent_neighbours_give_no_verdict(options, tmp_path):
     X, y = series(300, 0.9)
@@ -220,6 +224,7 @@ def test_the_correlation_is_that_of_the_first_rows_read_once(small_batches):
         assert f"correlation {right:.2f}" in lw.ridge("y ~ a + b", data).verdict
 
 
+@pytest.mark.slow
 def test_independent_rows_are_seldom_called_dependent():
     assert sum(lw.ridge(*sample(40, 3, seed), alpha=1, cv=3).rows_are_dependent for seed in range(300)) <= 4
 

@@ -38,6 +38,7 @@ PLANS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plan", PLANS)
 @pytest.mark.parametrize("route", ROUTES)
 def test_against_refitting(route, plan, small_batches):
@@ -54,6 +55,7 @@ def test_against_refitting(route, plan, small_batches):
     close(fit.held_out_predictions(X, y, weights=weights, **again), pd.DataFrame(by_split).mean(), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{"cv": 12, "seed": 3}, {"cv": 40}, {"cv": "loo"}, {"folds": "block"}], ids=str)
 @pytest.mark.parametrize("method", [lw.ols, lw.ridge])
 def test_their_errors_make_the_mse_of_a_saved_fit(method, keywords, tmp_path, small_batches):
@@ -66,6 +68,7 @@ def test_their_errors_make_the_mse_of_a_saved_fit(method, keywords, tmp_path, sm
     close(errors.pow(2).mean(), fit.mse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plan", ["labels", "forward", "times"])
 @pytest.mark.parametrize(("columns", "stored"), [(9, False), (150, False), (6000, True)])
 def test_the_lasso_against_scikit_learn(columns, stored, plan):
@@ -90,6 +93,7 @@ def test_nearly_equal_wide_rows():
     close(np.mean((y - fit.held_out_predictions(X * np.geomspace(1, 1e9, 120), y)) ** 2), fit.mse)
 
 
+@pytest.mark.slow
 def test_the_command_line_writes_them(tmp_path):
     formula = "body_mass_g ~ flipper_length_mm + species"
     command("ridge", formula, PENGUINS, "--cv", "forward", "--held-out", tmp_path / "out.csv")
@@ -121,6 +125,7 @@ METHODS = {name: (columns, method) for name, (columns, _, method) in ROUTES.item
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_other_folds_than_the_fits_own_are_refused(name):
     columns, method = METHODS[name]
@@ -141,6 +146,7 @@ def test_other_folds_than_the_fits_own_are_refused(name):
             method(X, y, **keywords).held_out_predictions(X[rows], y[rows], **again)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_shuffled_rows_that_bring_their_folds_are_predicted(name):
     columns, method = METHODS[name]

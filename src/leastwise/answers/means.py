@@ -1,4 +1,4 @@
-"""Estimated marginal means, and their pairwise comparisons, adjusted by Tukey's, Holm's or Bonferroni's method."""
+"""Estimated marginal means, and their pairwise comparisons, adjusted by Tukey's or Holm's method."""
 
 from __future__ import annotations
 

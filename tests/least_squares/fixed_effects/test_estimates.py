@@ -27,6 +27,7 @@ def absorbing(factors, terms="x + z"):
     return f"y ~ {terms} | {' + '.join(factors)}"
 
 
+@pytest.mark.slow
 def test_r_values():
     cases = [case for case in shared_json("reference/expected/wider.json")["cases"] if "|" in case["formula"]]
     one_way = [case for case in cases if "time" not in case["options"] and "[" not in str(case["options"])]
@@ -37,6 +38,7 @@ def test_r_values():
         close([*fit.coef, *fit.se, fit.r2_within], [*case["coef"], *case["se"], case["r2_within"]], 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "factors", [["worker"], ["year", "worker"], ["worker", "year", "firm"], ["firm:year", "worker"]]
 )
@@ -54,6 +56,7 @@ def test_equals_dummies(factors, weights, cov):
     close(fit.r2_within, 1 - fit.rss / on_dummies(frame, factors, "1", **weights)[0].rss)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("within", [1.0, 1e-6])
 def test_against_120_digits(weights, within):
@@ -64,6 +67,7 @@ def test_against_120_digits(weights, within):
     close([*fit.coef, *fit.se, fit.rss], [*exact.coef[:2], *exact.se[:2], exact.rss], 1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [panel, chain, islands])
 @pytest.mark.parametrize("within", [1.0, 1e-6, 1e-10])
 @pytest.mark.parametrize("factors", [["worker", "firm"], ["worker", "firm", "year"]])
@@ -86,6 +90,7 @@ def test_iteration_alone_reaches_the_same_digits(monkeypatch):
         lw.ols("y ~ x + z | worker + firm", frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("firms", ["random", "barely connected"])
 def test_large_panels_against_their_own_construction(firms):
     """Residuals that sum to zero in every level, and against x, are those of least squares."""
@@ -140,6 +145,7 @@ def test_a_long_chain_with_unequal_weights():
     close([*fit.coef, *fit.se], [*by_pair.coef, *by_pair.se], 1e-12)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.lists(st.integers(1, 30), min_size=1, max_size=4), st.sampled_from(WEIGHTS[:2]))
 def test_sparse_graphs_with_singletons(seed, sizes, weights):
@@ -232,6 +238,7 @@ def test_factors_and_many_columns_before_the_bar():
     close(both.coef, fit.coef[[fit.terms.index(term) for term in both.terms]], 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("factors", "cluster", "nested"),
     [
@@ -264,6 +271,7 @@ def test_leverage_with_one_factor(weights):
         close(fit.interval(frame, kind), dummies.interval(rows, kind), atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [["year", "site", "firm"], ["year", "age", "born"]])
 def test_under_clusters_k_has_the_true_rank_of_the_factors_that_are_not_nested(others):
     rows = panel(800)

@@ -55,6 +55,7 @@ def assert_as_by_hand(frame, factors, splits, weights="one", **options):
     return fit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factors", [["worker"], ["worker", "firm"], ["year", "worker", "firm"]])
 @pytest.mark.parametrize(("weights", "kind"), [("one", "precision"), ("w", "precision"), ("copies", "frequency")])
 def test_labelled_folds(factors, weights, kind):
@@ -62,6 +63,7 @@ def test_labelled_folds(factors, weights, kind):
     assert_as_by_hand(frame, factors, each_against_the_rest(frame.fold), weights, weight_kind=kind, folds="fold")
 
 
+@pytest.mark.slow
 def test_random_folds_are_those_of_any_other_model_in_any_batches_and_rounds(monkeypatch):
     frame = thin_panel()
     splits = each_against_the_rest(RandomFolds(5, seed=3).folds_at(0, len(frame)))
@@ -101,6 +103,7 @@ def test_listed_splits_may_overlap_and_repeat_rows():
     assert_as_by_hand(frame, ["worker", "year"], splits, cv=splits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("weights", "kind"), [("w", "precision"), ("copies", "frequency")])
 def test_leave_one_out(weights, kind):
     frame = thin_panel()

@@ -31,6 +31,7 @@ def frame():
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_batches")
 def test_every_source_and_order_gives_one_answer(frame, tmp_path):
     expected = figures(lw.ols(FORMULA, frame, weights="w", cluster="firm"))
@@ -60,6 +61,7 @@ def test_streams_and_summaries(frame, tmp_path):
         both + lw.summarize("y ~ x + z | worker", frame, weights="w")
 
 
+@pytest.mark.slow
 def test_the_bits_do_not_depend_on_the_threads():
     rng = np.random.default_rng(0)
     rows = with_measurements(
@@ -224,6 +226,7 @@ def test_a_worked_prediction_adds_the_effect_to_the_values_as_given():
     assert " * 7 + " in words
 
 
+@pytest.mark.slow
 def test_views_speak_of_the_effects(frame, tmp_path):
     fit = lw.ols(FORMULA, frame, cluster="firm")
     fit.report(frame, tmp_path / "r.html")
@@ -235,6 +238,7 @@ def test_views_speak_of_the_effects(frame, tmp_path):
         assert "about zero" not in words
 
 
+@pytest.mark.slow
 def test_command(frame, tmp_path):
     frame.to_csv(tmp_path / "d.csv", index=False)
     arguments = ("--cluster", "firm", "--json", "--effects", tmp_path / "e.csv")

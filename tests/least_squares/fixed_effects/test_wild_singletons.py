@@ -15,6 +15,7 @@ def with_singleton(column, value, first=False):
     return data, pd.concat([row, data] if first else [data, row], ignore_index=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [1e6, 1e13, 1e20, -1e200])
 @pytest.mark.parametrize("column", ["y", "x", "w"])
 @pytest.mark.parametrize("absorbed", ["g", "g + h"])
