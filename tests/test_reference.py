@@ -106,6 +106,7 @@ def case(request):
     return Case(request.param)
 
 
+@pytest.mark.slow
 @on(*FITS)
 def test_r_summary(case):
     fit = case.fit()
@@ -145,6 +146,7 @@ def assert_anova(table, right):
         close(table[ours][has_df], right[theirs])
 
 
+@pytest.mark.slow
 @on(*FITS)
 def test_r_sequential_anova(case):
     assert_anova(case.fit().anova(1), case.results["anova_sequential"])
@@ -155,6 +157,7 @@ def test_r_type_2_anova(case):
     assert_anova(case.fit().anova(2), case.results["anova_type2"])
 
 
+@pytest.mark.slow
 @on(*WITH_TYPE_2_AND_VIF, "auto_poly_raw", "prostate_train")
 def test_r_vif(case):
     right = case.results["vif"]
@@ -212,6 +215,7 @@ def test_r_checks(case):
         close([finding.value, finding.p], by_figure[finding.figure])
 
 
+@pytest.mark.slow
 @on_all_but("advertising_rank_deficient", "hitters_full", "prostate_train")
 @pytest.mark.filterwarnings("ignore:Extrapolation")
 def test_r_intervals(case):

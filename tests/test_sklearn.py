@@ -88,6 +88,7 @@ def test_feature_names_reach_the_result():
     assert model.result_.terms[1:] == list(model.feature_names_in_)
 
 
+@pytest.mark.slow
 def test_pipelines_searches_and_splitters():
     ours, theirs = (
         GridSearchCV(make_pipeline(StandardScaler(), kind()), {"ridge__alpha": GRID}).fit(X, y)

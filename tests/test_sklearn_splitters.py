@@ -24,6 +24,7 @@ def pooled_errors(splits, y=y):
     return np.array([np.concatenate([squares(alpha, *split) for split in splits]).mean() for alpha in ALPHAS])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("splitter", "groups"),
     [

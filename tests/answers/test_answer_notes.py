@@ -73,6 +73,7 @@ def test_an_absorbed_column_is_refused_as_such():
         lw.ols("y ~ dose | arm", FRAME).means(FRAME, "arm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ three", "y ~ offset(dose)"])
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_residuals_are_not_said_to_change_with_a_constant(formula, weights):
@@ -87,6 +88,7 @@ def test_residuals_do_not_bend_with_a_lasso_that_kept_nothing():
     assert not checks["unequal variance"].flagged
 
 
+@pytest.mark.slow
 def test_one_label_serves_an_absorbed_column_and_its_clusters():
     fit = lw.ols("y ~ dose | arm", FRAME, cluster=["arm", "w"])
     rows = lw.compare(fit, fit, labels={"arm": "Class", "w": "Wave"}).render("markdown").splitlines()

@@ -143,6 +143,7 @@ def test_a_jump_is_estimated_at_its_threshold():
     assert "leaves out the jumps of I(x > 5)" in said(fit.slopes(FRAME, "x"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coding", ['factor(g, ref = "c") * h * x', "h * x * g", "x * g * relevel(h, 'v')"])
 def test_answers_do_not_depend_on_the_coding(coding):
     one = lw.ols("y ~ g * h * x", FRAME, cov="HC3")
@@ -238,6 +239,7 @@ def test_arrays(as_given):
     close(fit.means(as_given(X), "x1", at={"x1": 4})["lower"], fit.interval(row, "confidence")["lower"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cov": "HC1"}])
 def test_absorbed_effects_answer_as_their_dummies_do(options):
     frame = FRAME.assign(firm=np.arange(240) % 12)

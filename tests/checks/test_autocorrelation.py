@@ -131,6 +131,7 @@ def test_a_correlation_that_harms_no_standard_error_is_minor():
     close(lw.ols(ABSORBED, data, cluster="firm").se, lw.ols(ABSORBED, data).se, 0.1)
 
 
+@pytest.mark.slow
 def test_the_ratio_within_many_units_is_that_of_clustered_errors(small_batches):
     data = panel(300, 8, 0.6, order="by year")
     clustered = lw.ols(ABSORBED, data, cluster="firm", cov="HC0")

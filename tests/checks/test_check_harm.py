@@ -46,6 +46,7 @@ def test_clusters_settle_that_unless_they_are_too_fine():
         assert finding("autocorrelation", formula, data, cluster=data["fine"]).flagged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [12, 500])
 def test_scores_that_cancel_within_clusters_do_not_make_those_too_fine(groups):
     """A wave that is orthogonal to the trend in each cluster adds nothing to the slope's error."""
@@ -180,6 +181,7 @@ def test_lack_of_fit_is_the_same_on_every_route():
     close([each.value for each in found], [right] * len(found))
 
 
+@pytest.mark.slow
 def test_lack_of_fit_needs_true_replicates_and_few_enough_cells(monkeypatch, small_batches):
     frame = mixed_frame(300, seed=1)
     duplicated = pd.concat([frame, frame[:9].assign(y=frame.y[:9] + 1e-3)])

@@ -41,6 +41,7 @@ def test_clean_data_is_rarely_flagged():
     assert [checked(None, 1_000_000, seed).flagged for seed in range(2)] == [[], []]
 
 
+@pytest.mark.slow
 def test_a_fault_too_small_to_matter_is_not_flagged_at_a_million_rows():
     X, y = drawn(None, 1_000_000, 0)
     y += 0.01 * X[:, 0] ** 2
@@ -102,6 +103,7 @@ def dense_design(frame):
     return add_constant(np.column_stack([frame.x, dummies]).astype(float))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("by_period", [False, True])
 def test_breusch_godfrey_is_corrected_by_the_trace_of_the_dense_matrices(by_period, weighted, small_batches):
@@ -254,6 +256,7 @@ def test_rows_of_leverage_one_are_all_counted():
     assert lw.ols(X, data["y"]).check(X, data["y"])["influential rows"].message.startswith("70 rows can set")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_remedies_on_the_command_line_hold_no_python(fault, monkeypatch):
     monkeypatch.setattr(errors, "_on_command_line", True)

@@ -102,6 +102,7 @@ def test_closed_streams_that_are_not_needed_do_no_harm(shell, tmp_path, write):
     assert shell("leastwise predict m.json gap.csv 2>&-").stdout == "x,id,fit\n1,a,3\n,b,\n"
 
 
+@pytest.mark.slow
 def test_windows_leaves_a_formula_as_it_was_typed():
     script = (
         "import os, sys, types; from leastwise.cli import main; import typer.core;"

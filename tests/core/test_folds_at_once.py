@@ -37,6 +37,7 @@ def test_each_run_is_dealt_in_the_order_of_its_words(count, seed, start, rows, p
     assert dealt.tolist() == dealt_by_sorting(count, seed, start, rows, partition)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 3, 4, 5, 6, 7, 12, 13, 50, 129, 200])
 @pytest.mark.parametrize("layout", ["C", "F", "float32", "strided", "huge"])
 def test_groups_summed_together_match_the_exact_kernel(width, layout):
@@ -65,6 +66,7 @@ def test_groups_summed_together_match_the_exact_kernel(width, layout):
         assert gram.log_weight == pytest.approx(exact.log_weight, rel=1e-12, abs=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [2, 4, 5, 7, 12, 13, 128, 300])
 @pytest.mark.parametrize("layout", ["C", "F", "strided"])
 @pytest.mark.parametrize("n", [8, 1024, 1501])

@@ -62,6 +62,7 @@ def test_both_kernels_on_any_layout(seed, p, n, layout, dtype, weighted, exact):
     close(gram.log_weight, np.log(block.picked_weights()).sum(), 1e-12, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "g", "i1", "u2", "i4", "i8", "u8", "?"])
 def test_any_dtype_and_stride_is_read_and_left_alone(layout, dtype):
@@ -96,6 +97,7 @@ def test_change_of_units(seed, powers, y_power, w_power):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(400_000, 5), (4000, 210)])
 def test_any_thread_count_gives_the_same_bits(shape):
     X, y = sample(*shape)

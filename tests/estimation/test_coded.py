@@ -92,6 +92,7 @@ def test_levels_that_are_a_billion_times_quieter_than_others(options):
     assert coded.se.min() < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "formula", "options"),
     [

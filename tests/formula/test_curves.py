@@ -58,6 +58,7 @@ def saved(fit, folder):
     return json.loads((folder / "fit.json").read_text())["content"]
 
 
+@pytest.mark.slow
 def test_knots_of_a_large_file_are_those_of_all_its_rows(tmp_path):
     x = np.sort(np.random.default_rng(0).lognormal(size=200_001))
     pd.DataFrame({"x": x, "y": np.log(x)}).to_parquet(tmp_path / "rows.parquet")

@@ -190,6 +190,7 @@ def test_dummies_for_clusters_past_the_room_to_examine_them(stored_grams, monkey
     close(fit.se[1], lw.ols("y ~ x | school", frame, cluster="school").se, 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_the_cheaper_form_errs_on_the_safe_side(is_stored, monkeypatch):
     frame = schools(500, size=2).assign(rare=lambda d: (d.school < 4) * 1.0, item=lambda d: d.index % 35)

@@ -39,6 +39,7 @@ def test_errors_tests_and_intervals(cov, weights, small_batches):
     close(bounds["upper"] - bounds["fit"], multiple * peer.get_prediction(sm.add_constant(X)).se_mean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"cov": "HC1"}, {"cov": "HC3"}, {"cluster": "g"}])
 def test_frequency_weights_equal_repeated_rows(options):
     repeated = FRAME.loc[FRAME.index.repeat(FRAME.fold)]
@@ -68,6 +69,7 @@ def test_without_an_intercept_r2_is_about_zero():
     assert "about zero" in fit.notes[0]
 
 
+@pytest.mark.slow
 def test_anova_equals_refitting():
     def rss(terms):
         return smf.ols(f"y ~ {terms}", FRAME).fit().ssr
@@ -87,6 +89,7 @@ def test_anova_equals_refitting():
     close([fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic + 2, peer.bic + np.log(120)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "terms", [("g", "inner"), ("inner", "g"), ("x", "z", "I(x + z)", "h"), ("x", "I(0 * z + 1)", "g")]
 )

@@ -37,6 +37,7 @@ def test_one_treated_cluster(formula, cov):
     assert np.isnan([fit["policy"].se, fit["policy"].p, fit.test("policy = 0").p]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov", [None, "HC1"])
 @pytest.mark.parametrize("cluster", ["g", "twin", "coarse", PANEL.g.to_numpy(), ["g", "t"]])
 def test_dummies_within_clusters_however_those_are_named(cluster, cov):

@@ -14,6 +14,7 @@ def test_the_plain_case():
     assert (fit.terms, fit.notes) == (["(Intercept)", "x1", "x2"], ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x_units", "y_unit"),
     [

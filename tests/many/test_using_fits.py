@@ -181,6 +181,7 @@ def named_responses(names):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_given", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, dict])
 @pytest.mark.parametrize("names", [["a", "b"], ["y2", "y1"], ["u", "u_", "a b"], list("abcdefghi")], ids="".join)
 def test_named_responses_are_scored_by_name(names, as_given):

@@ -111,6 +111,7 @@ def test_changing_the_rows_after_the_fit_changes_nothing():
     close(fit.interval(X[:50]), right)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [lw.ridge, lw.lasso, partial(lw.ridge, solver="iterative", cv=5)])
 @pytest.mark.parametrize("count", [4_000, 60_000])
 def test_a_stream_is_sampled_from_end_to_end(count, call):

@@ -46,6 +46,7 @@ def test_nothing_is_learnt_from_the_other_rows(tmp_path, cells, options):
         assert f"leaves out {900 - len(KEPT)} of the 900" in fit.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"cv": "loo"}, {"folds": "year"}, {"cv": "forward", "time": "day"}])
 def test_ridge_is_tuned_on_those_rows(options):
     with batches_of(300):

@@ -79,11 +79,13 @@ def test_word_counts_with_warm_starts(options, monkeypatch):
     agrees_with_dense(*text(300, 250, each=30), cv=3, **options)
 
 
+@pytest.mark.slow
 def test_multi_shift_goes_on_after_a_trial_that_fails(monkeypatch):
     monkeypatch.setattr(conjugate_gradients, "_TRIAL_STEPS", (8, 16))
     agrees_with_dense(*text(200, 150, each=30), cv=2)
 
 
+@pytest.mark.slow
 def test_columns_in_unlike_units():
     X, y = scattered(400, 60, each=8)
     units = 10 ** np.random.default_rng(0).uniform(-4, 4, 60)

@@ -77,6 +77,7 @@ def test_every_option_means_what_it_does_for_dense_data(seed, shape, weight_kind
         close(fit.path[term], right.path[term], 1e-6, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standardize", [True, False])
 def test_its_own_grid_passes_the_least_error(standardize):
     X, y = text(300, 100)

@@ -208,6 +208,7 @@ def test_powers_keep_the_digits_of_least_squares_under_a_vanishing_penalty():
     close(lw.lasso(X, y, alpha=1e-30).coef, rational_fit(X, y)[0], 1e-10)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 10**6),

@@ -37,6 +37,7 @@ def test_the_error_is_that_of_the_predictions_in_any_order(route, rows, levels, 
         close(reverse.coef, fit.coef, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "levels"), [(25, 14), (80, 150)])
 @pytest.mark.parametrize("seed", range(6))
 def test_the_rule_against_a_linear_program(seed, rows, levels):

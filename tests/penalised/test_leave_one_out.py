@@ -75,6 +75,7 @@ def test_rows_that_the_fast_kernel_sums():
     close(lw.ols(X, y, cv="loo").mse, (y[7] - coef[0] - X[7] @ coef[1:]) ** 2 / len(y), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [lw.ols, lw.ridge])
 @pytest.mark.parametrize("wild", [False, True])
 def test_a_row_with_a_level_to_itself_counts_in_both(method, wild, small_batches):

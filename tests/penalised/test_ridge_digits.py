@@ -185,6 +185,7 @@ def test_integer_timestamps_and_missing_rows_in_many_batches(small_batches):
     assert fit.r2 > 0.99
 
 
+@pytest.mark.slow
 def test_the_least_of_thousands_of_slopes():
     X, y = sample(10, 5000)
     slope = lw.ridge(X, y, alpha=1e-3, standardize=False).coef[9]
@@ -300,6 +301,7 @@ def test_a_free_float32_column_does_not_alias_the_penalised_ones():
     assert_fit_is_exact(X.astype(np.float32), y, [1e-14], unpenalized=(1,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("third", ["start", "duration"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_nearly_equal_timestamps_and_a_column_that_they_span(third, weighted):

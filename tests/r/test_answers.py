@@ -103,6 +103,7 @@ def test_published_type_3():
         close(fit.anova(3)["f"][:-1], case["F"], 1e-11)
 
 
+@pytest.mark.slow
 def test_published_slopes():
     for case, data, fit in published("slopes"):
         slopes = fit.slopes(data, case["term"], by=case["by"])

@@ -55,6 +55,7 @@ def assert_errors(fit, equations, right):
     close([joint.f, joint.p], [right["f"], right["f_p"]], DIGITS)
 
 
+@pytest.mark.slow
 @every_model
 def test_summary(model, data):
     assert_summary(fitted(model, data), model["summary"])
@@ -67,6 +68,7 @@ def test_errors_and_linear_hypotheses(model, kind, data):
     assert_errors(fitted(model, data, **ERRORS[kind]), model["equations"], model["errors"][kind])
 
 
+@pytest.mark.slow
 def test_frequency_weights_are_repeated_rows(data):
     model = R["frequency"] | {"weights": "count"}
     assert_summary(fitted(model, data, weight_kind="frequency"), model["summary"])
@@ -95,6 +97,7 @@ def test_nested_models(model):
         close(comparison[column], model["nested"][column], DIGITS)
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize("kind", ["confidence", "prediction"])
 def test_intervals(model, kind):

@@ -60,6 +60,7 @@ def test_labels_that_look_like_numbers_are_aligned_as_text():
     assert str(lw.Table({"level": ["1", "2.5"], "n": [3, 4]})).splitlines()[2:] == ["1       3", "2.5     4"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["docx", "HTML", None, ["text"]], ids=str)
 def test_an_unknown_style_is_refused_by_all_that_renders(style):
     frame = mixed_frame(30)

@@ -42,6 +42,7 @@ def test_dummies_are_all_drawn_in_their_own_units(dummies, effects):
     close(list(drawn(fit, standardize=False).values()), fit.coef[-30:])
 
 
+@pytest.mark.slow
 def test_a_factor_is_drawn_whole_or_not_at_all():
     fit = lw.ols("y ~ x + factor(period) + factor(unit)", FRAME)
     assert [len(drawn(fit, most=most)) for most in (9, 10, 29, 30, 38, 39)] == [1, 10, 10, 30, 30, 39]

@@ -49,6 +49,7 @@ def test_keeping_a_factor_keeps_its_levels():
     assert [name for name in rows if name in LARGE.terms] == [name for name in LARGE.terms if name.startswith("g")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stars", "thresholds"), [(True, [0.05, 0.01, 0.001]), ([0.01, 0.5, 0.1], [0.5, 0.1, 0.01])])
 def test_stars_follow_each_models_own_errors(stars, thresholds):
     formula = "body_mass_g ~ flipper_length_mm + species + island"

@@ -73,6 +73,7 @@ def test_the_strongest_lead_and_an_unclear_one_is_no_finding(report):
     assert lines[4].startswith("It is not clear whether y is higher or lower for each increase of 0.1 in w (95%")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("focus", ["w", ["w"], "log(w)"])
 def test_the_focus_leads_even_when_it_is_unclear(focus, report):
     lines = report(lw.ols("y ~ x + log(w)", FRAME), focus=focus, title="Pay & <b>conditions</b>")
@@ -91,6 +92,7 @@ def test_bad_wishes_write_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "base"), [("log", np.e), ("log10", 10)])
 def test_logarithms_are_told_in_percent(function, base, report):
     fit = lw.ols(f"{function}(y) ~ log2(z) + x + h + log(x^2 / w)", FRAME, cov="HC3")
@@ -139,6 +141,7 @@ def test_an_unclear_interaction_is_not_claimed(report):
     assert lines[4] == "It is not clear whether the link between z and y depends on g."
 
 
+@pytest.mark.slow
 def test_slopes_within_groups_are_not_said_to_differ_because_they_are_not_zero(report):
     frame = FRAME.assign(y=FRAME.y - 0.5 * FRAME.x * FRAME.after)
     nested = report(lw.ols("y ~ g / x + z + after * treated", frame), frame, focus="x")
@@ -185,6 +188,7 @@ def test_a_difference_in_differences(terms, name, groups, report):
         assert not any("where after is 1" in line or "where treated is 1" in line for line in report(fit))
 
 
+@pytest.mark.slow
 def test_a_focus_on_one_factor_leads_with_its_effect_if_its_interaction_is_not_clear(report):
     frame = FRAME.assign(y=FRAME.y - 4 * FRAME.after * FRAME.treated + 5 * FRAME.treated)
     fit = lw.ols("y ~ treated * after + x", frame)
@@ -228,6 +232,7 @@ def test_an_offset_counts_in_what_a_column_does(report):
     assert lines[0].startswith("w is an offset")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", ["z + I(z^2)", "poly(z, 2)", "ns(z, df = 3)"])
 def test_a_curve_gets_a_picture_and_is_told_in_stages(terms, report):
     frame = FRAME.assign(y=FRAME.y - 1.5 * (FRAME.z - 5.5) ** 2)
@@ -243,6 +248,7 @@ def test_a_curve_gets_a_picture_and_is_told_in_stages(terms, report):
     assert "higher where z is 5 " in lines[1]
 
 
+@pytest.mark.slow
 def test_the_widest_gap_among_many_levels_allows_for_its_choice(report):
     frame = FRAME.assign(y=FRAME.y + FRAME.firm)
     fit = lw.ols("y ~ factor(firm) + x", frame)

@@ -50,6 +50,7 @@ def test_of_many_columns_only_those_kept_are_listed():
     assert "kept no term" in words(lw.lasso(*wide(), alpha=1e3))
 
 
+@pytest.mark.slow
 def test_a_factor_with_too_many_levels_for_a_gram():
     codes = np.arange(24_000) % 6000
     frame = pd.DataFrame({"g": codes, "y": np.where(codes == 17, 50.0, 0.0) + np.cos(np.arange(24_000))})
@@ -166,6 +167,7 @@ def test_many_fits_of_many_columns_print_the_terms_that_they_kept():
     assert "y2" in str(lw.lasso(X, np.column_stack([y, y]), alpha=1e6, intercept=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.lasso])
 @pytest.mark.parametrize("count", [2, 8])
 def test_many_fits_say_whose_folds_part_alike_neighbours(call, count):

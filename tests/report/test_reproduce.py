@@ -6,6 +6,8 @@ import leastwise as lw
 from leastwise.report.page import python_call
 from tests.support import close, mixed_frame
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("method", "options"),

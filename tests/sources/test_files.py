@@ -102,6 +102,7 @@ def test_forms(form, cut, write, request):
     assert_clean(write(FORMS[form]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize("zipped", [False, True])
 def test_encodings(encoding, zipped, write, small_batches):
@@ -306,6 +307,7 @@ def test_paths_that_cannot_be_read(tmp_path, write):
             lw.ols(FORMULA, data)
 
 
+@pytest.mark.slow
 @given(
     st.binary(max_size=60)
     | st.text('0123456789.,;"\n\r\t -e$%/aT', max_size=60).map(lambda text: b"y,x\n" + text.encode())

@@ -264,6 +264,7 @@ def test_a_merged_title_and_a_merged_number(tmp_path):
     close(lw.ols("y ~ x", tmp_path / "a.xlsx").coef, [0, 3], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_a_workbook_is_measured_in_bytes_before_it_is_read(is_shared, tmp_path, monkeypatch):
     path = tmp_path / "a.xlsx"

@@ -256,6 +256,7 @@ def test_two_digit_years_of_a_whole_century_are_asked_about(write):
     close(followed("y ~ day", path, match="either century").coef[1], 1 / 365.25)
 
 
+@pytest.mark.slow
 def test_units_may_come_again_with_the_header(write, any_chunks):
     units = "name,cm,count,kg"
     fit = lw.ols("y ~ x", write(table(units, ROWS[:20], HEADER, units, ROWS[20:])))

@@ -27,6 +27,7 @@ def assert_optimal(fit, matrix, response, scales=1.0):
     close(fit.predict(matrix), response - residuals, 1e-12, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("kind", [f"{form}_{family}" for form in FORMATS for family in ("array", "matrix")])
 def test_every_format(kind, small_batches):
@@ -168,6 +169,7 @@ def test_least_squares_makes_nothing_dense():
     close(matrix.T @ (response - fit.predict(matrix)), np.zeros(200), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["frame", "file", "stream"])
 def test_a_factor_of_many_thousands_of_levels(source, tmp_path):
     store = np.arange(21_000) % 7_000
@@ -190,6 +192,7 @@ def test_a_frame_of_many_thousands_of_sparse_dummies():
     close(fit.coef, np.sin(np.arange(5_100)) / 2, 1e-10)
 
 
+@pytest.mark.slow
 def test_small_sparse_data_keeps_all_that_dense_data_has():
     for matrix, response in (text(300, 200), text(40, 3_000)):
         fit = lw.ridge(matrix, response, alpha=[1, 10], cv="loo")

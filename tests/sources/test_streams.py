@@ -54,6 +54,7 @@ def test_a_one_shot_stream_gives_what_one_pass_can(small_batches):
     close(lw.ols("y ~ x", reader(), weights=FRAME.w.to_numpy()).se, lw.ols("y ~ x", FRAME, weights="w").se)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [30, 2000])
 def test_a_one_shot_stream_of_many_columns(n, small_batches):
     X, y = sample(n, 101)

@@ -35,6 +35,7 @@ def unpickled(result):
     return OfPublicNames(io.BytesIO(pickle.dumps(result))).load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RESULTS)
 def test_a_result_is_pickled_as_its_saved_file(kind, tmp_path):
     result = RESULTS[kind]()

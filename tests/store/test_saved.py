@@ -26,6 +26,7 @@ FITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_a_loaded_model_is_the_same_bit_for_bit(kind, tmp_path):
     fit, new = FITS[kind]()

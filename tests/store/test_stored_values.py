@@ -13,6 +13,7 @@ FOLDER = ROOT / "tests" / "fixtures" / "v2-values"
 PREDICTIONS = json.loads((FOLDER / "predictions.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_predictions_are_those_of_version_2(name, tmp_path, small_batches):
     data = rows(MODELS[name][1], tmp_path)

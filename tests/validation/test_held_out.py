@@ -40,6 +40,7 @@ def series(n, correlation, seed=0):
     return X, 0.1 * X[:, 0] + errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(60, 5), (14, 30), (24, 120)])
 def test_a_fixed_alpha_is_measured_on_the_folds_of_a_search(shape):
     X, y = sample(*shape, noise=3)

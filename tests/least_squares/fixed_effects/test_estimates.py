@@ -182,6 +182,7 @@ def test_frequency_weights_are_copies_even_of_a_row_that_is_alone():
     close([*weighted.coef, *weighted.se, weighted.n], [*copied.coef, *copied.se, copied.n], 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-200, 0), (1e200, 0), (1e9, 1e15), (0.1, 1.7e9)])
 @pytest.mark.parametrize("weights", WEIGHTS[:2])
 def test_a_term_without_variation_within_gets_no_estimate(unit, offset, weights):
@@ -198,6 +199,7 @@ def test_a_term_without_variation_within_gets_no_estimate(unit, offset, weights)
     assert "size, founded do not vary within firm" in fit.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "weight"), [(1e-170, 1e150), (1e170, 1e-150), (1.0, 1e200)])
 @pytest.mark.usefixtures("small_batches")
 def test_extreme_units(unit, weight):
@@ -228,6 +230,7 @@ def test_a_perfect_fit_and_no_slopes():
     assert "12 levels" in str(means)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_batches")
 def test_factors_and_many_columns_before_the_bar():
     frame = panel().sort_values("firm", ascending=False)
@@ -259,6 +262,7 @@ def test_a_factor_nested_in_the_clusters_costs_no_degrees_of_freedom(factors, cl
     close(fit.se, dummies.se[-2:] * np.sqrt(dummies.df_resid / (dummies.df_resid + nested)), 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_leverage_with_one_factor(weights):
     frame = panel()

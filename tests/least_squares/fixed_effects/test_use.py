@@ -201,6 +201,7 @@ def test_comparison_tests_the_effects():
     assert np.isnan(lw.compare(lw.ols("y ~ x | year", rows), fits[1])["f"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factors", [["worker"], ["worker", "year"]])
 def test_checks(factors):
     rows = panel(2000)
