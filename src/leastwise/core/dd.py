@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike
 from leastwise.core.jit import Floats, helper, kernel
 from leastwise.core.simd import Value, vector_code
 
+_CACHED_ROWS = 16  # of a product's right-hand matrix, which serve all the rows of the left while they are in the cache
+_STRIP = 128  # rows that are transposed at a time, so that they stay in the cache
+
 fma = vector_code(Value.fma, returns_float=True)
 
 
@@ -77,10 +80,21 @@ def _elementwise(operation: int, hi: Floats, lo: Floats, bh: Floats, bl: Floats)
 
 @kernel
 def _matmul(hi: Floats, lo: Floats, ah: Floats, al: Floats, bh: Floats, bl: Floats) -> None:
-    for i in range(ah.shape[0]):
-        for k in range(ah.shape[1]):
-            if ah[i, k] != 0.0:
-                add_multiple(hi[i], lo[i], ah[i, k], al[i, k], bh[k], bl[k], bh.shape[1])
+    for first in range(0, ah.shape[1], _CACHED_ROWS):
+        for i in range(ah.shape[0]):
+            for k in range(first, min(first + _CACHED_ROWS, ah.shape[1])):
+                if ah[i, k] != 0.0:
+                    add_multiple(hi[i], lo[i], ah[i, k], al[i, k], bh[k], bl[k], bh.shape[1])
+
+
+def symmetrised(lower: Floats) -> Floats:
+    """The symmetric matrix that has this lower triangle. The entries above the diagonal must be zero."""
+    full = lower.copy()
+    for start in range(0, len(lower), _STRIP):
+        rows = slice(start, start + _STRIP)
+        full[: rows.stop, rows] += lower[rows, : rows.stop].T
+    np.fill_diagonal(full, lower.diagonal())
+    return full
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +162,7 @@ class DD:
 
     def symmetrised(self) -> DD:
         """The symmetric matrix that has this lower triangle. The entries above the diagonal must be zero."""
-        return DD(self.hi + np.tril(self.hi, -1).T, self.lo + np.tril(self.lo, -1).T)
+        return DD(symmetrised(self.hi), symmetrised(self.lo))
 
     def lower(self) -> DD:
         """The lower triangle, with zeros above it."""

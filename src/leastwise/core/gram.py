@@ -6,7 +6,7 @@ The Grams of two sets of rows add, once they are moved to the same coordinates.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Gram:
     are the columns' ranges, with that of the weights in the place of the ones. `log_weight` is sum(log(w)) over the n
     rows.
 
-    A wide Gram of codes is cheap to sum exactly, but dear to factor so. It then `has_spare_digits`: its products are
+    A wide Gram may be cheap to sum exactly, but is dear to factor so. It then `has_spare_digits`: its products are
     exact, though its `error` is that of the fast kernel.
     """
 
@@ -99,26 +99,26 @@ class Gram:
 
     def moved(self, coordinates: Coordinates) -> Gram:
         """The Gram of the same rows in other coordinates."""
+        if coordinates is self.coordinates:
+            return self
         return _merged((self,), coordinates, self.low, self.high)
 
     def squared_norms(self, combinations: DD) -> tuple[Floats, Floats]:
         """b'G b = sum(w * (z @ b)**2) for each row b of the (k, m) `combinations`, and the error of each."""
-        products = (combinations @ self.in_full()).hi
+        products = (combinations @ self.products.symmetrised()).hi
         return np.maximum((products * combinations.hi).sum(axis=1), 0.0), self._error_of_squares(combinations)
 
     def exact_squared_norms(self, combinations: DD) -> tuple[Floats, Floats]:
         """b'G b and its error, as `squared_norms`, but in double-double to the end, which a close fit needs."""
-        terms = (combinations @ self.in_full()) * combinations
+        diagonal = self.products[np.diag_indices(len(self.low))]
+        terms = ((combinations @ self.products) * 2.0 - combinations * diagonal) * combinations  # G = L + L' - diagonal
         squares = terms @ DD.of(np.ones((combinations.hi.shape[1], 1)))
         return np.maximum(squares.hi[:, 0], 0.0), self._error_of_squares(combinations)
 
-    def in_full(self) -> DD:
-        """G with both triangles. The masks of `DD.symmetrised` cost more than a small Gram's product with a vector."""
-        lower = self.products
-        full = DD(lower.hi + lower.hi.T, lower.lo + lower.lo.T)
-        np.fill_diagonal(full.hi, lower.hi.diagonal())
-        np.fill_diagonal(full.lo, lower.lo.diagonal())
-        return full
+    def with_spare_digits(self) -> Gram:
+        """An exact Gram with the fast kernel's error bound, so that it may be factored in float64."""
+        error = np.maximum(self.error, np.sqrt(FAST_NOISE * np.abs(self.products.hi.diagonal())))
+        return replace(self, error=error, has_spare_digits=True)
 
     def _error_of_squares(self, combinations: DD) -> Floats:
         return np.square(combinations.hi) @ np.square(self.error)
@@ -127,7 +127,7 @@ class Gram:
         """The Gram of these columns, the ones first. A negative number stands for a column of zeros."""
         is_absent = columns < 0
         keeps_order = bool((np.diff(columns[~is_absent]) > 0).all())  # and so keeps a lower triangle one
-        whole = self.products if keeps_order else self.in_full()
+        whole = self.products if keeps_order else self.products.symmetrised()
         products = DD(*(part.take(columns, axis=0).take(columns, axis=1) for part in (whole.hi, whole.lo)))
         for part in (products.hi, products.lo):
             part[is_absent] = 0.0

@@ -330,7 +330,7 @@ def factors_of(grams: GroupGrams, rounding: Floats, *, intercept: bool) -> Group
     skip[ONES] = not intercept
     work = np.empty((2, m, m))
     _factor_each(
-        grams.hi, grams.lo, grams.origin, grams.errors, rounding, skip, factors, work, NO_ROOT, np.empty((2, m))
+        grams.hi, grams.lo, grams.origin, grams.errors, rounding, skip, factors, work, NO_ROOT, np.empty((4, 1, m))
     )
     return factors
 

@@ -25,7 +25,10 @@ _MOST_LEADING = 48  # columns before a diagonal block. Each of its rows solves a
 _LEAST_SHARE = 0.5  # of the columns, for a diagonal block to be worth using
 _SPLITTER = 2.0**20  # adding it rounds a number of unit size to so few bits that sums of them are exact
 
-_LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram is no more accurate than that
+LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram is no more accurate than that
+_STEPS_AT_A_TIME = 16  # of a wide elimination, whose rows then stay in the second-level cache
+_STRIP = 64  # rows of T that stay in that cache while they are read several times
+_FLOAT64_ROOT_ERROR = 1e-10
 NO_ROOT: Floats = np.empty((0, 0))
 
 
@@ -34,10 +37,12 @@ def float64_ldl(lower: Floats) -> tuple[Floats, Floats]:
 
     Raises `LinAlgError` unless G is positive definite.
     """
-    run = longest_diagonal_block(lower)
-    if run.stop - run.start < _LEAST_SHARE * len(lower):
-        return _by_cholesky(lower)
-    return _by_block_elimination(run, lower)
+    least = _LEAST_SHARE * len(lower)
+    if np.count_nonzero(lower.diagonal(-1) == 0) + 1 >= least:  # a quick test, which dense columns fail
+        run = longest_diagonal_block(lower)
+        if run.stop - run.start >= least:
+            return _by_block_elimination(run, lower)
+    return _by_cholesky(lower)
 
 
 def longest_diagonal_block(lower: Floats) -> slice:
@@ -140,6 +145,11 @@ class NormalEquations:
     skip: Bools
     is_exact: bool
 
+    @property
+    def suits_float64(self) -> bool:
+        """Whether they are wide enough for LAPACK to pay, and no more accurate than its arithmetic."""
+        return len(self.error) >= LAPACK_FROM and not self.is_exact
+
     def reordered(self, order: Ints) -> NormalEquations:
         """The equations with their columns permuted, for elimination in that `order`. `coordinates` keep the old."""
         return NormalEquations(
@@ -221,8 +231,7 @@ class LDL:
 
 def eliminate(problem: NormalEquations) -> Elimination:
     """Find T and d: in float64 for a wide Gram from the fast kernel, if that succeeds, and else in double-double."""
-    m = len(problem.error)
-    if m >= _LAPACK_FROM and not problem.is_exact:
+    if problem.suits_float64:
         with one_blas_thread():  # LAPACK's bits depend on its thread count
             elimination = _eliminate_in_float64(problem)
         if elimination:
@@ -231,12 +240,24 @@ def eliminate(problem: NormalEquations) -> Elimination:
 
 
 def square_root(problem: NormalEquations) -> tuple[Floats, Elimination]:
-    """The upper Cholesky factor R, with R'R = G and each entry right to float64, and the elimination.
+    """The upper Cholesky factor R, with R'R = G, and the elimination. An aliased column's row of R is zero.
 
-    An aliased column's row of R is zero.
+    Each entry is right to float64, unless G is no more accurate than that and LAPACK keeps 10 digits of each pivot.
     """
+    if problem.suits_float64:
+        with one_blas_thread():
+            elimination = _eliminate_in_float64(problem)
+            if elimination and _sum_of_errors(elimination) <= _FLOAT64_ROOT_ERROR:
+                root = np.asarray(np.linalg.cholesky(_without_absent(problem)[0]).T, dtype=np.float64)
+                root[elimination.pivots == 0] = 0.0
+                return root, elimination
     root = np.zeros(problem.products.hi.shape)
     return root, _eliminate_exactly(problem, root)
+
+
+def _sum_of_errors(elimination: Elimination) -> float:
+    kept = elimination.pivots > 0
+    return float((elimination.pivot_error[kept] / elimination.pivots[kept]).sum())
 
 
 def read_out(problem: NormalEquations, elimination: Elimination) -> LDL:
@@ -268,29 +289,41 @@ def _eliminate_exactly(problem: NormalEquations, root: Floats) -> Elimination:
     basis = problem.products.copy()
     pivots = np.empty(m)
     pivot_error = np.empty(m)
+    scratch = np.empty((4, _STEPS_AT_A_TIME if m >= LAPACK_FROM else 1, m))
     eliminate_in_place(
-        basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, pivot_error, np.empty((2, m))
+        basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, pivot_error, scratch
     )
     return Elimination(basis, pivots, pivot_error)
 
 
+def _without_absent(problem: NormalEquations) -> tuple[Floats, Bools]:
+    """A copy of G in float64, with the identity in place of the columns that are skipped or zero; and those."""
+    absent = problem.skip | (problem.products.hi.diagonal() == 0)
+    columns = np.flatnonzero(absent)
+    work = problem.products.hi.copy()
+    work[columns] = 0.0
+    work[:, columns] = 0.0
+    work[columns, columns] = 1.0
+    return work, absent
+
+
 def _eliminate_in_float64(problem: NormalEquations) -> Elimination | None:
     """The elimination by LAPACK, or None if any column comes near being aliased."""
-
     error = problem.error
-    absent = problem.skip | (problem.products.hi.diagonal() == 0)
-    work = problem.products.hi.copy()
-    work[absent] = 0.0
-    work[:, absent] = 0.0
-    work[absent, absent] = 1.0
+    work, absent = _without_absent(problem)
     try:
         basis, pivots = float64_ldl(work)
     except np.linalg.LinAlgError:
         return None
-    sizes = np.abs(basis)
-    if (np.sqrt(pivots) <= sizes @ (error + problem.rounding))[~absent].any():
+    floors, pivot_error = np.empty((2, len(error)))
+    for start in range(0, len(error), _STRIP):
+        rows = slice(start, start + _STRIP)
+        sizes = np.abs(basis[rows, : rows.stop])
+        floors[rows] = sizes @ (error + problem.rounding)[: rows.stop]
+        pivot_error[rows] = np.square(sizes, out=sizes) @ np.square(error[: rows.stop])
+    if (np.sqrt(pivots) <= floors)[~absent].any():
         return None
-    pivot_error = 2 * (np.square(sizes, out=sizes) @ error**2)  # LAPACK's rounding is as large again
+    pivot_error *= 2  # LAPACK's rounding is as large again
     return Elimination(DD.of(basis), np.where(absent, 0.0, pivots), pivot_error)
 
 
@@ -309,40 +342,50 @@ def eliminate_in_place(
     """Overwrite G with T, by symmetric Gaussian elimination in double-double.
 
     At step k, a later row holds T up to column k and the Schur complement after it. Fills `pivots` and `pivot_error`,
-    and the Cholesky factor `root` unless it is empty.
+    and the Cholesky factor `root` unless it is empty. `scratch` is (4, steps, m): the later rows are updated for that
+    many steps at a time, so that each is fetched from memory once for them all.
     """
     m = len(error)
-    row_hi = scratch[0]
-    row_lo = scratch[1]
+    rows_hi, rows_lo, by_hi, by_lo = scratch[0], scratch[1], scratch[2], scratch[3]
+    pending = 0
     for k in range(m):
-        pivot_hi = hi[k, k]
-        pivot_lo = lo[k, k]
-        hi[k, k] = 1.0
-        lo[k, k] = 0.0
-        is_predictor = k < m - 1
+        row_hi = rows_hi[pending]
+        row_lo = rows_lo[pending]
+        # Only the lower triangle is held, so the rest of row k is in column k.
+        for j in range(m):
+            at = (max(j, k), min(j, k))
+            row_hi[j] = hi[at]
+            row_lo[j] = lo[at]
+            hi[at] = 0.0
+            lo[at] = 0.0
+        for step in range(pending):
+            dd.add_multiple(row_hi, row_lo, by_hi[step, k], by_lo[step, k], rows_hi[step], rows_lo[step], m)
+            rows_hi[step, k] = 0.0
+            rows_lo[step, k] = 0.0
+        pivot_hi = row_hi[k]
+        pivot_lo = row_lo[k]
+        row_hi[k] = 1.0
+        row_lo[k] = 0.0
         pivot_error[k] = 0.0
         floor = 0.0  # the norm that errors alone could give this remainder
         for j in range(k + 1):
-            row_hi[j] = hi[k, j]
-            row_lo[j] = lo[k, j]
+            hi[k, j] = row_hi[j]
+            lo[k, j] = row_lo[j]
             pivot_error[k] += (row_hi[j] * error[j]) ** 2
-            floor += abs(row_hi[j]) * (error[j] + (rounding[j] if is_predictor else 0.0))
-
-        # Only the lower triangle is held, so the rest of row k is in column k.
-        for j in range(k + 1, m):
-            row_hi[j] = hi[j, k]
-            row_lo[j] = lo[j, k]
-            hi[j, k] = 0.0
-            lo[j, k] = 0.0
-        if skip[k] or pivot_hi <= floor * floor:
-            pivots[k] = 0.0
+            floor += abs(row_hi[j]) * (error[j] + (rounding[j] if k < m - 1 else 0.0))
+        pivots[k] = 0.0 if skip[k] or pivot_hi <= floor * floor else pivot_hi
+        if not pivots[k]:
             continue
-        pivots[k] = pivot_hi
         for i in range(k, len(root)):
             root[k, i] = row_hi[i] / math.sqrt(pivot_hi) if i > k else math.sqrt(pivot_hi)
         for i in range(k + 1, m):
-            by_hi, by_lo = dd.divide(-row_hi[i], -row_lo[i], pivot_hi, pivot_lo)
-            dd.add_multiple(hi[i], lo[i], by_hi, by_lo, row_hi, row_lo, i + 1)
+            by_hi[pending, i], by_lo[pending, i] = dd.divide(-row_hi[i], -row_lo[i], pivot_hi, pivot_lo)
+        pending += 1
+        if pending == len(rows_hi):
+            for i in range(k + 1, m):
+                for step in range(pending):
+                    dd.add_multiple(hi[i], lo[i], by_hi[step, i], by_lo[step, i], rows_hi[step], rows_lo[step], i + 1)
+            pending = 0
 
 
 @kernel

@@ -147,21 +147,53 @@ def refinement_step(problem: NormalEquations, first: Solution, reread: Reread) -
     weak = _weak_columns(problem, first)
     combinations = old.basis[weak]
     remainder_error = COMBINATION_NOISE * (np.abs(combinations.hi) @ np.sqrt(problem.products.hi.diagonal()))
-    elimination = eliminate(_rebased(problem, old, weak, reread(problem.coordinates, combinations), remainder_error))
+    of_remainders = reread(problem.coordinates, combinations)
+    if problem.suits_float64:
+        elimination = _with_new_response(problem, first, of_remainders[0], float(remainder_error[0]))
+        return _refined_solution(problem, elimination), float(remainder_error[RESPONSE])
+    elimination = eliminate(_rebased(problem, old, weak, of_remainders, remainder_error))
     is_lost = old.kept & (elimination.pivots[PREDICTORS] == 0)
     if is_lost.any():
         # A remainder proved to be noise, and the later `combinations` use it: start again without it.
         problem = replace(problem, skip=problem.skip | np.append(is_lost, values=False))
         return refinement_step(problem, solve(problem), reread)
     _put_in_original_columns(elimination.basis, old, weak)
-    solution = Solution(
+    return _refined_solution(problem, elimination), float(remainder_error[RESPONSE])
+
+
+def _refined_solution(problem: NormalEquations, elimination: Elimination) -> Solution:
+    return Solution(
         ldl=read_out(problem, elimination),
         pivot_error=elimination.pivot_error,
         variance_error_bound=_sum_pivot_errors(elimination.pivots, elimination.pivot_error, problem.skip)[0],
         rss_error=rss_error(elimination),
         coef_error=0.0,
     )
-    return solution, float(remainder_error[RESPONSE])
+
+
+def _with_new_response(problem: NormalEquations, first: Solution, products: DD, remainder_error: float) -> Elimination:
+    """The elimination with y replaced by its remainder r, in O(m^2), since only the last row of T changes.
+
+    `products` are those of r with [1 X y r]. With g = [1 X]'Wr, that row moves by -T' diag(1/d) T g.
+    """
+    old = first.ldl
+    basis = old.basis.hi[PREDICTORS, PREDICTORS]
+    with one_blas_thread():
+        along = basis @ products.hi[: len(basis)]
+        multiples = along / np.where(old.kept, old.pivots[PREDICTORS], np.inf)
+        step = np.append(-multiples @ basis, 0.0)
+    squares = float(products.hi[-1])
+    y_error = math.sqrt(EXACT_NOISE * squares) + remainder_error
+    rss = squares - float(along @ multiples)
+    floor = float(np.abs(step) @ problem.error) + y_error
+    pivot_error = 2 * (float(np.square(step) @ np.square(problem.error)) + y_error**2)
+    refined = old.basis.copy()
+    refined[RESPONSE] = refined[RESPONSE] + step
+    return Elimination(
+        refined,
+        np.append(old.pivots[PREDICTORS], rss if rss > floor * floor else 0.0),
+        np.append(first.pivot_error[PREDICTORS], pivot_error),
+    )
 
 
 def finalised(solution: Solution, remainder_error: float = 0.0) -> Solution:

@@ -37,13 +37,14 @@ class LeastSquares:
     is_refined: bool
 
 
-def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -> LeastSquares:
+def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True, sums_again: bool = True) -> LeastSquares:
     """Solve the normal equations X'WX b = X'Wy, aliasing columns that differ only by rounded decimals.
 
-    Without `rows` there is no second pass, and unless it `refines`, none for accuracy. They are solved again with
-    larger epsilons for as long as rounded decimals explain some column's tiny remainder.
+    Without `rows` there is no second pass, and unless it `refines`, none for accuracy. Unless it `sums_again`, a
+    fast Gram is refined only if that will do, and is never replaced. The equations are solved again with larger
+    epsilons for as long as rounded decimals explain some column's tiny remainder.
     """
-    fit = partial(_solved, rows=rows if refines else None)
+    fit = partial(_solved, rows=rows if refines else None, sums_again=sums_again)
     fitted = fit(grams)
     if grams.decimal_epsilons is not None:
         return fitted
@@ -65,7 +66,7 @@ def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -
     return fitted
 
 
-def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
+def _solved(grams: Grams, rows: Dataset | None, *, sums_again: bool = True) -> LeastSquares:
     """Solve once. If the error bound is too large and `rows` can be read again, refine or sum an exact Gram."""
     if grams.layout.spec.absorbed:
         from leastwise.least_squares.fixed_effects.within_estimator import absorbed_least_squares
@@ -80,7 +81,8 @@ def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
     gram_error = max(solution.variance_error_bound, solution.rss_error)
     is_inaccurate = solution.error > tolerance
     is_refined = False
-    if is_inaccurate and (rows is None or rows.source.once):
+    is_too_rough = not sums_again and gram_error > solve.TOLERANCE and not gram.has_spare_digits
+    if is_inaccurate and (rows is None or rows.source.once or is_too_rough):
         solution = solve.finalised(solution)
     elif is_inaccurate and rows is not None:
         # Refining a fast Gram repairs y's remainder alone, so error in the predictors needs the exact one.
@@ -89,7 +91,7 @@ def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
         elif equations.is_exact or solution.variance_error_bound <= solve.TOLERANCE:
             solution = solve.refine(equations, solution, rereading(rows.under(grams.layout)))
             is_refined = True
-        if not equations.is_exact and solution.error > solve.TOLERANCE:
+        if sums_again and not equations.is_exact and solution.error > solve.TOLERANCE:
             return _solved(rows.grams(exact=True).coded(), rows)
     estimate = estimate_of(solution.ldl, grams, moments)
     return LeastSquares(

@@ -164,7 +164,7 @@ def _has_a_product(gram: Gram, columns: Ints) -> bool:
         products = subset.moved(
             replace(Coordinates.identity(len(subset.low)), weight_scale=subset.coordinates.weight_scale)
         )
-        sums = products.in_full().hi
+        sums = products.products.symmetrised().hi
         numbers = np.flatnonzero(~np.isclose(sums.diagonal(), sums[ONES], _SAME_PRODUCT, 0))
         pairs = sums[np.ix_(numbers, numbers)]
         return bool(np.isclose(pairs[:, :, None], sums[ONES, numbers], _SAME_PRODUCT, 0).any())

@@ -5,10 +5,12 @@ The checks for columns that are too many for a Gram are here too. They run befor
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from leastwise.core.ldl import LAPACK_FROM
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
 from leastwise.estimation.estimate import Estimate, over_blocks
@@ -20,7 +22,7 @@ from leastwise.sources.base import PrefetchedSource, Source
 from leastwise.sources.recording import RecordingSource
 from leastwise.threads import keep_freed_arrays
 from leastwise.validation import row_splits
-from leastwise.validation.from_grams import FoldGrams, GramValidator, PathSolver
+from leastwise.validation.from_grams import FoldGrams, GramValidator, PathSolver, TooFewDigits
 from leastwise.validation.reading import coded_width, read_folds
 from leastwise.validation.search import Search, Selection
 
@@ -55,16 +57,28 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
         keep_freed_arrays()
     folds = read_folds(rows, search.fold_plan, exact=False)
     solver = solver_for(folds.grams)
-    if folds.grams.total.is_exact:
-        return tune_on_grams(folds, rows, search, solver)
-    ols = least_squares(folds.grams, None)
-    if ols.gram_error <= TOLERANCE:
-        if ols.error > TOLERANCE:
-            ols = least_squares(folds.grams, rows)  # only a coefficient near zero is inexact, and O(n m) repairs it
-        tuned = _tuned(folds, rows, search, solver, ols)
-        if tuned.error <= TOLERANCE:
+    if not folds.grams.total.is_exact:
+        is_wide = len(folds.grams.epsilons) >= LAPACK_FROM
+        # A fold that has fewer rows than columns magnifies any error in its products, as alpha falls.
+        has_singular_folds = search.fold_plan and folds.grams.total.n - max(folds.sizes) <= folds.grams.layout.width
+        if not (is_wide and has_singular_folds) and (tuned := _in_float64(folds, rows, search, solver)):
             return tuned
-    return tune_on_grams(read_folds(rows, search.fold_plan, exact=True), rows, search, solver)
+        folds = read_folds(rows, search.fold_plan, exact=True)
+        if is_wide and (tuned := _in_float64(folds.with_spare_digits(), rows, search, solver)):
+            return tuned
+    return tune_on_grams(folds, rows, search, solver)
+
+
+def _in_float64(folds: FoldGrams, rows: Dataset, search: Search, solver: S) -> Tuned[S] | None:
+    """The fit from Grams that are factored as fast ones. None if that leaves too few digits."""
+    ols = least_squares(folds.grams, rows, sums_again=False)
+    if ols.error > TOLERANCE or (ols.gram_error > TOLERANCE and not folds.grams.total.has_spare_digits):
+        return None
+    try:
+        tuned = _tuned(folds, rows, search, solver, ols)
+    except TooFewDigits:
+        return None
+    return tuned if tuned.error <= TOLERANCE else None
 
 
 def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S) -> Tuned[S]:
@@ -76,7 +90,9 @@ def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ol
     folds = folds.with_decimal_epsilons(ols.grams.decimal_epsilons)
     grams = folds.grams
     has_ols = is_overdetermined(ols.estimate, grams)
-    selection, search_error = search.select(GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols))
+    tolerance = math.inf if grams.total.is_exact or rows is None else TOLERANCE
+    validator = GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols, tolerance=tolerance)
+    selection, search_error = search.select(validator)
     if selection.alpha:
         over = None if rows is None or rows.source.once else over_blocks(rows.under(grams.layout))
         if ols.is_refined:

@@ -25,11 +25,15 @@ from leastwise.validation.search import require_few_alphas
 
 __all__ = ["ElasticNet", "ElasticNetCV", "Lasso", "LassoCV", "LinearRegression", "Ridge", "RidgeCV"]
 
+_VANISHING_ALPHA = 1e-300  # at which ridge is minimum-norm least squares
 _SHARED_GRID = 100  # alphas that span the default grids of all the targets
 
 
 class LinearRegression(Linear):
-    """Least squares. Where columns are aliased, `coef_` is the minimum-norm solution, as in scikit-learn."""
+    """Least squares. Where columns are aliased, `coef_` is the minimum-norm solution, as in scikit-learn.
+
+    On dense data with 100 columns or more, and no more rows than that, `result_` is ridge at a vanishing alpha.
+    """
 
     _FLAT_COEF = False
 
@@ -37,7 +41,10 @@ class LinearRegression(Linear):
         self.fit_intercept = fit_intercept
 
     def _fit_all(self, targets: Targets) -> Results:
-        results = targets.fitted(ols)
+        if targets.is_wide:
+            results = targets.fitted(ridge, alpha=_VANISHING_ALPHA, standardize=False)
+        else:
+            results = targets.fitted(ols)
         rank = round(parts_of(results[0]).estimate.rank)
         self.rank_ = rank - 1 if self.fit_intercept else rank
         return results

@@ -31,6 +31,7 @@ from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, unused_name
 from leastwise.passes.folds import FEWEST_UNITS, RandomFolds
+from leastwise.penalised.tuning import WIDE_FROM
 from leastwise.sklearn import pickling
 from leastwise.sources.sparse import validated
 from leastwise.validation.search import Curve
@@ -129,6 +130,7 @@ class Targets:
     count: int
     arguments: list[tuple[Any, ...]]
     options: dict[str, Any]
+    is_wide: bool = False  # whether X is dense, and has so many columns that ridge would work from its rows
 
     def fitted(self, call: Callable[..., Any], **keywords: Any) -> Results:
         """Fit every target by `call`, which is `ols`, `ridge` or `lasso`. Raise if any cannot be fitted."""
@@ -256,7 +258,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
 
     def _fit_afresh(self, sample: Sample, folds: dict[str, Any]) -> Self:
         options = {"weights": sample.weights, "intercept": self.fit_intercept} | folds
-        targets = Targets(sample.targets.shape[1], [(self._named(sample.X), sample.targets)], options)
+        is_wide = not issparse(sample.X) and sample.X.shape[1] >= max(len(sample.y), WIDE_FROM)
+        targets = Targets(sample.targets.shape[1], [(self._named(sample.X), sample.targets)], options, is_wide=is_wide)
         return self._store(self._fit_all(targets), sample.y.ndim)
 
     @available_if(lambda self: self._can_continue())  # type: ignore[untyped-decorator]

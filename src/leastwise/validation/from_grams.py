@@ -27,7 +27,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_combinations
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import Segments, require_folds
-from leastwise.passes.grams import Grams
+from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.schemes import Assessment, Candidates, Losses, Validator, pooled_over_folds
 
@@ -84,8 +84,8 @@ class PathSolver(ABC, Generic[P]):
     def path(self, gram: Gram, epsilons: Floats) -> P:
         """Solve on a Gram. All that is learnt, scales included, must come from it, so that no held-out row leaks in."""
 
-    def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
-        """A path for K folds and the grid. They ask only for slopes, which a method may find more cheaply."""
+    def quick_path(self, gram: Gram, epsilons: Floats, least_alpha: float) -> SolvedPath:
+        """A path for K folds and the grid. They ask only for slopes, from `least_alpha` up, which may cost less."""
         return self.path(gram, epsilons)
 
     @abstractmethod
@@ -125,6 +125,16 @@ class FoldGrams:
     def with_decimal_epsilons(self, epsilons: Floats | None) -> FoldGrams:
         """The same folds with the decimals' rounding found on all the rows, so that every fold aliases alike."""
         return self if epsilons is None else replace(self, grams=replace(self.grams, decimal_epsilons=epsilons))
+
+    def with_spare_digits(self) -> FoldGrams:
+        """These exact Grams as they are factored in float64: see `Gram.with_spare_digits`."""
+
+        def splits() -> Iterator[GramSplit]:
+            return (GramSplit(each.train.with_spare_digits(), each.test.with_spare_digits()) for each in self.splits())
+
+        return FoldGrams(
+            replace(self.grams, by_fold={ALL_ROWS: self.grams.total.with_spare_digits()}), self.sizes, splits
+        )
 
     @staticmethod
     def of(grams: Grams) -> FoldGrams:
@@ -177,13 +187,21 @@ class _FoldLoss:
     error: float
 
 
+class TooFewDigits(Exception):
+    """The signal that these Grams are too rough, so that no more work is spent on them."""
+
+
 class GramValidator(Validator, Generic[P]):
     """The validator of any path solver.
 
-    `rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique.
+    `rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique. K-fold stops with
+    `TooFewDigits` at the first fold whose error is over the `tolerance`.
     """
 
-    def __init__(self, *, solver: PathSolver[P], folds: FoldGrams, rows: Dataset | None, has_ols: bool) -> None:
+    def __init__(
+        self, *, solver: PathSolver[P], folds: FoldGrams, rows: Dataset | None, has_ols: bool, tolerance: float = np.inf
+    ) -> None:
+        self.tolerance = tolerance
         self.solver = solver
         self.folds = folds
         self.rows = rows
@@ -200,44 +218,56 @@ class GramValidator(Validator, Generic[P]):
         return self._quick_path.longer_grid(alphas)
 
     def k_fold(self, candidates: Candidates) -> Assessment:
-        whole = self._quick_path
+        fewest_training_rows = self.row_count - max(self.folds.sizes)
+        # The columns bound the rank, which saves finding it where the rows are plenty.
+        has_ols = self.has_ols and (
+            fewest_training_rows > self.folds.grams.layout.width or fewest_training_rows >= self._quick_path.rank
+        )
+        alphas = candidates.alphas.copy()
+        if not has_ols and len(alphas) > 1:  # nothing will be compared with least squares, the dearest to solve
+            alphas[candidates.reference] = np.delete(alphas, candidates.reference).min()
         mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
         with one_blas_thread():
-            by_fold = list(mapper(partial(self._fold_loss, whole, candidates.alphas), self.folds.splits()))
+            by_fold = list(mapper(partial(self._fold_loss, alphas), self.folds.splits()))
         mse = np.array([loss.mse for loss in by_fold])
         weights = np.array([loss.weight for loss in by_fold])
-        fewest_training_rows = self.row_count - max(self.folds.sizes)
         return Assessment(
             losses=pooled_over_folds(mse, weights, candidates.reference),
-            has_ols=self.has_ols and fewest_training_rows >= whole.rank,
-            error=max(whole.error, *(loss.error for loss in by_fold)),
+            has_ols=has_ols,
+            error=max(loss.error for loss in by_fold),
         )
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:
         assert self.rows
         over = over_blocks(self.rows.under(self.folds.grams.layout))
-        whole = self._full_path()
+        whole = self._full_path
         losses = self.solver.leave_one_out(whole, over, candidates)
         return Assessment(losses=losses, has_ols=self.has_ols, error=whole.error)
 
     def gcv(self, candidates: Candidates) -> Assessment:
-        whole = self._full_path()
+        whole = self._full_path
         losses = self.solver.gcv(whole, self.folds.grams, candidates)
         return Assessment(losses=losses, has_ols=self.has_ols, error=whole.error)
 
+    @cached_property
     def _full_path(self) -> P:
         return self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
 
     @cached_property
     def _quick_path(self) -> SolvedPath:
-        return self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
+        if self.folds.sizes == [self.row_count]:  # without folds, the full path will be needed anyway
+            return self._full_path
+        return self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons, 0.0)
 
-    def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: GramSplit) -> _FoldLoss:
+    def _fold_loss(self, alphas: Floats, split: GramSplit) -> _FoldLoss:
         """One split's held-out MSE by alpha, for y scaled as on all the rows, not as on the training rows."""
-        trained = self.solver.quick_path(split.train, self.folds.grams.epsilons)
+        trained = self.solver.quick_path(split.train, self.folds.grams.epsilons, float(alphas.min()))
         mse, error = held_out_mse(trained, split.test, alphas)
-        rescaling = whole.coordinates.scale[RESPONSE] / trained.coordinates.scale[RESPONSE]
-        return _FoldLoss(mse=mse * rescaling**2, weight=split.test.weight, error=max(trained.error, error))
+        error = max(trained.error, error)
+        if error > self.tolerance:
+            raise TooFewDigits
+        rescaling = self.folds.grams.total.coordinates.scale[RESPONSE] / trained.coordinates.scale[RESPONSE]
+        return _FoldLoss(mse=mse * rescaling**2, weight=split.test.weight, error=error)
 
 
 def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, float]:
@@ -288,7 +318,7 @@ def _squares_about_the_best(test: Gram, combinations: Floats) -> tuple[Floats, F
 
     a is the r with the least r'G r. Only G a cancels, so only that is formed in double-double.
     """
-    products = test.in_full()
+    products = test.products.symmetrised()
     best = combinations[np.einsum("ij,ij->i", combinations @ products.hi, combinations).argmin()]
     with_best = (DD.of(best[None]) @ products).hi[0]
     steps = combinations - best

@@ -25,7 +25,7 @@ from leastwise.passes.folds import require_folds
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.leave_one_out import MIN_ONE_LESS_LEVERAGE, PressPath, PressSums, gcv_losses
 from leastwise.penalised.ridge.primal import RidgeSolver
-from leastwise.penalised.ridge.spectrum import SpectralPath, Spectrum
+from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.ridge.svd_path import svd_path
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.from_grams import FoldGrams, GramSplit
@@ -46,8 +46,7 @@ class SharedPath:
 
     @staticmethod
     def of(gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> SharedPath:
-        path = RidgeSolver(penalty).quick_path(gram.gram(0), epsilons)
-        assert isinstance(path, SpectralPath)
+        path = RidgeSolver(penalty).spectral_path(gram.gram(0), epsilons)
         return SharedPath(gram=gram, spectrum=path.spectrum, basis=np.hstack([path.free_basis, path.components]))
 
     @cached_property

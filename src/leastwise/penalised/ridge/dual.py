@@ -189,13 +189,20 @@ def dual_solver(training: TrainingSet, row_products: Floats) -> DualSolver | Non
     if count >= len(roots) or _WELL_CONDITIONED * free.cancellation.max(initial=0.0) ** 2 > 1:
         return None
     basis = (matrix.z[np.ix_(rows, free.columns)] * roots[:, None]) @ free.whitener.T
-    complement = np.linalg.qr(basis, mode="complete")[0][:, count:]  # the orthogonal complement of F
     weighted = row_products[np.ix_(rows, rows)] * np.outer(roots, roots)
-    values, vectors = np.linalg.eigh(complement.T @ weighted @ complement)
-    largest = max(values.max(), weighted.diagonal().max())
+    longest = float(weighted.diagonal().max())
+    # (I - P) K (I - P) - longest * P, for the projection P on F, by two updates of low rank. F then has the only
+    # negative eigenvalues.
+    along = weighted @ basis
+    along -= basis @ (basis.T @ along - longest * np.eye(count)) / 2
+    weighted -= np.hstack([along, basis]) @ np.hstack([basis, along]).T
+    values, vectors = np.linalg.eigh(weighted)
+    values = values[count:]
+    largest = max(values.max(), longest)
     if values.min() <= _WELL_CONDITIONED * largest:
         return None
-    left = complement @ vectors
+    left = np.ascontiguousarray(vectors[:, count:])
+    left -= basis @ (basis.T @ left)  # which the eigenvectors leave as large as their own error
     return DualSolver(
         training=training,
         row_products=row_products,

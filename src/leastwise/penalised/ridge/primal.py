@@ -25,8 +25,9 @@ from leastwise.passes.grams import Grams
 from leastwise.penalised.problem import Penalty, equations_and_scales, estimate_of, out_of_range, with_penalty
 from leastwise.penalised.ridge import leave_one_out
 from leastwise.penalised.ridge.leave_one_out import gcv_losses
-from leastwise.penalised.ridge.spectrum import eigen_path
+from leastwise.penalised.ridge.spectrum import SpectralPath, eigen_path
 from leastwise.penalised.ridge.svd_path import RidgePath, svd_path
+from leastwise.penalised.ridge.tridiagonal_path import tridiagonal_path
 from leastwise.validation.from_grams import PathSolver, SolvedPath
 from leastwise.validation.schemes import Candidates, Losses
 
@@ -212,11 +213,15 @@ class RidgeSolver(PathSolver[RidgePath]):
     def path(self, gram: Gram, epsilons: Floats) -> RidgePath:
         return svd_path(gram, epsilons, self.penalty)
 
-    def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
-        """The `eigen_path` if it is accurate, or else the SVD path, which small exact data gets at next to no cost."""
-        if gram.is_exact and is_small(gram.n, len(epsilons)):
-            return self.path(gram, epsilons)
-        return eigen_path(gram, epsilons, self.penalty) or self.path(gram, epsilons)
+    def quick_path(self, gram: Gram, epsilons: Floats, least_alpha: float) -> SolvedPath:
+        """The `tridiagonal_path` if it is accurate, or else the SVD path."""
+        quick = None if _is_cheap(gram) else tridiagonal_path(gram, epsilons, self.penalty, least_alpha)
+        return quick or self.path(gram, epsilons)
+
+    def spectral_path(self, gram: Gram, epsilons: Floats) -> SpectralPath:
+        """The `eigen_path` if it is accurate, or else the SVD path."""
+        quick = None if _is_cheap(gram) else eigen_path(gram, epsilons, self.penalty)
+        return quick or self.path(gram, epsilons)
 
     def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
         return fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over)
@@ -229,3 +234,8 @@ class RidgeSolver(PathSolver[RidgePath]):
 
     def gcv(self, path: RidgePath, grams: Grams, candidates: Candidates) -> Losses:
         return gcv_losses(path.spectrum, candidates, grams.n, float(grams.total.products.hi[ONES, ONES]))
+
+
+def _is_cheap(gram: Gram) -> bool:
+    """Whether it is of small, exact data, whose SVD path costs next to nothing."""
+    return gram.is_exact and is_small(gram.n, len(gram.low))

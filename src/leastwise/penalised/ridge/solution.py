@@ -91,7 +91,7 @@ class TallRidge(RidgeSolution):
         return CoefficientPath(alphas, np.arange(len(self.estimate.coef)), self._path.exact_coefficients(alphas))
 
     def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
-        return self.spectrum, self._path.projector @ scaled_slopes(coef, self._path.coordinates)
+        return self.spectrum, self._path.signal_of(scaled_slopes(coef, self._path.coordinates))
 
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
         return rows.map(lambda piece: (piece, self.estimate.whitened_lengths(piece.block)))

@@ -9,17 +9,18 @@ eigenvectors of the Gram, where the columns are well conditioned.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
-from leastwise.core.dd import DD
+from leastwise.core.dd import DD, symmetrised
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import NormalEquations
+from leastwise.core.ldl import LAPACK_FROM, NormalEquations
 from leastwise.estimation import fit_statistics
-from leastwise.estimation.estimate import residual_combinations, user_units
+from leastwise.estimation.estimate import user_units
 from leastwise.penalised.problem import (
     FLOAT64_TOLERANCE,
     FreeBasis,
@@ -46,7 +47,7 @@ _LEAST_NOISE = 1e-16  # beside y's sum of squares
 _FEWEST_ALPHAS = 100
 _ALPHAS_A_DECADE = 4
 
-_REFINEMENTS = 2
+REFINEMENTS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +92,32 @@ def _svd(matrix: Floats) -> SVD:
     with np.errstate(over="ignore"):
         if not np.isfinite(np.square(np.abs(matrix).max(initial=0.0))):
             raise out_of_range()
+    if len(matrix) == matrix.shape[1] >= LAPACK_FROM and (quick := _svd_by_eigenvectors(matrix)):
+        return quick
     right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
     if len(values) and values.min() < _SMALL_SINGULAR_VALUE * values.max() and _is_graded(matrix):
         values, right, left, work, _, _ = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
         return SVD(left, values * (work[0] / work[1]), right)  # LAPACK scales the values, and reports by how much
     return SVD(left.T, values, right)
+
+
+def _svd_by_eigenvectors(matrix: Floats) -> SVD | None:
+    """The SVD of a square R from the eigenvectors V of R'R, with U = R V / s, in a third of the time.
+
+    That squares the condition number, which shows as a loss of U's orthogonality. None if a random probe finds any.
+    """
+    with np.errstate(all="ignore"):
+        products = matrix.T @ matrix
+        if not np.isfinite(products.diagonal()).all():
+            return None
+        squares, right = np.linalg.eigh(products)
+        values = np.sqrt(squares[::-1])
+        right = np.ascontiguousarray(right[:, ::-1])
+        left = matrix @ right
+        left /= values
+        probe = np.random.default_rng(0).standard_normal(len(values))
+        loss = np.abs(left @ probe @ left - probe).max()
+    return SVD(left, values, right) if loss <= FLOAT64_TOLERANCE else None
 
 
 def _is_graded(matrix: Floats) -> bool:
@@ -217,80 +239,117 @@ class SpectralPath(SolvedPath):
         return user_units(self.slopes(alphas), self.coordinates)
 
     def refined_slopes(self, alphas: Floats) -> DD:
-        """The slopes after two steps of iterative refinement, whose residual is formed in double-double.
+        alphas = self.spectrum.floored(alphas)
+        factors = self.spectrum.filter_factors(alphas).T
+
+        def solve(right: Floats) -> Floats:
+            return (right @ self.components * factors) @ self.components.T + right @ self.free_basis @ self.free_basis.T
+
+        return refined(self.problem, self.scales, alphas, self.slopes(alphas), solve, steps=REFINEMENTS)
+
+
+def refined(
+    problem: NormalEquations,
+    scales: Floats,
+    alphas: Floats,
+    first: Floats,
+    solve: Callable[[Floats], Floats],
+    *,
+    steps: int,
+) -> DD:
+    """The `first` slopes at each alpha after some steps of iterative refinement, with the residual in double-double.
 
         b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b)
-        """
-        products = self.problem.products.symmetrised()
-        penalties = DD.of(self.spectrum.floored(alphas)[:, None]) * self.scales * self.scales
-        factors = self.spectrum.filter_factors(alphas).T
-        slopes = DD.of(self.slopes(alphas))
-        for _ in range(_REFINEMENTS):
-            gradient = (
-                products[RESPONSE, PREDICTORS] - slopes @ products[PREDICTORS, PREDICTORS] - penalties * slopes
-            ).hi
-            step = (
-                gradient @ self.components * factors
-            ) @ self.components.T + gradient @ self.free_basis @ self.free_basis.T
-            slopes = slopes + step
-        return slopes
+
+    `solve` applies each alpha's inverse to its own row.
+    """
+    products = problem.products[PREDICTORS, PREDICTORS].symmetrised()
+    penalties = DD.of(alphas[:, None]) * scales * scales
+    slopes = DD.of(first)
+    for _ in range(steps):
+        slopes = slopes + solve((problem.products[RESPONSE, PREDICTORS] - slopes @ products - penalties * slopes).hi)
+    return slopes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class EigenPath(SpectralPath):
-    """The path from a float64 eigendecomposition. Its spectrum has no `rss`, which would cancel on a close fit."""
+class Projection:
+    """The float64 projection of a Gram's unpenalised columns out of its `penalised` ones.
 
-    gram: Gram
+    z @ `free` is an orthonormal basis of the former, whose products with [1 X y] are `on_free`. `inv_scale` is over the
+    penalised columns.
+    """
 
-    def default_grid(self, n: int) -> Floats:
-        residual = residual_combinations(DD.of(self.slopes(np.zeros(1))))
-        (rss,), _ = self.gram.moved(self.coordinates).exact_squared_norms(residual)
-        return replace(self.spectrum, rss=float(rss)).grid(n)
+    free: Floats
+    on_free: Floats
+    penalised: Ints
+    inv_scale: Floats
+
+    def reduced(self, right: Floats) -> Floats:
+        """The right sides of the Schur complement's equations, from those of the Gram's, (any, m - 1)."""
+        return (right - right @ self.free @ self.on_free[:, PREDICTORS])[:, self.penalised] * self.inv_scale
+
+    def expanded(self, solutions: Floats) -> Floats:
+        """The slopes of [1 X], (any, m - 1), that go with solutions of the Schur complement's equations."""
+        slopes = np.zeros((len(solutions), len(self.free)))
+        slopes[:, self.penalised] = solutions * self.inv_scale
+        slopes -= slopes @ self.on_free[:, PREDICTORS].T @ self.free.T
+        return slopes
 
 
-def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | None:
+def schur_complement(problem: NormalEquations, scales: Floats) -> tuple[Projection, Floats] | None:
+    """The projection, and the penalised columns' products after it, divided by their scales.
+
+    None if an unpenalised column is aliased, if no column is penalised, or if the products overflow.
+    """
+    products = symmetrised(problem.products.hi)
+    is_used = ((products.diagonal() > 0) & ~problem.skip)[PREDICTORS]
+    free_columns = np.flatnonzero(is_used & (scales == 0))
+    penalised = np.flatnonzero(is_used & (scales > 0))
+    basis = FreeBasis.of(problem, free_columns)
+    if len(basis.columns) < len(free_columns) or not len(penalised):
+        return None
+    free = np.zeros((len(scales), len(free_columns)))
+    with np.errstate(all="ignore"):
+        free[free_columns] = basis.whitener.T
+        on_free = basis.whitener @ products[free_columns]
+        inv_scale = 1 / scales[penalised]
+        schur = products[penalised].take(penalised, axis=1)
+        schur -= on_free[:, penalised].T @ on_free[:, penalised].copy()
+        schur *= inv_scale
+        schur *= inv_scale[:, None]
+    if not np.isfinite(schur.diagonal()).all():
+        return None
+    return Projection(free=free, on_free=on_free, penalised=penalised, inv_scale=inv_scale), schur
+
+
+def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> SpectralPath | None:
     """The path from the float64 eigenvectors of the penalised columns' Schur complement in the Gram.
 
-    That is several times quicker than a root in double-double and its SVD. None if it would keep too few digits.
+    That is several times quicker than a root in double-double and its SVD. None if it would keep too few digits. Its
+    spectrum has no `rss`, which would cancel on a close fit.
     """
     problem, scales = equations_and_scales(gram, epsilons, penalty)
-    lower = problem.products.hi
-    products = lower + lower.T
-    np.fill_diagonal(products, lower.diagonal())
-    is_used = ((lower.diagonal() > 0) & ~problem.skip)[PREDICTORS]
+    projected = schur_complement(problem, scales)
+    if projected is None:
+        return None
+    projection, schur = projected
+    values, vectors = np.linalg.eigh(schur)
+    if values.min() <= 0:
+        return None
+    free = projection.free
     with np.errstate(all="ignore"):
-        free_columns = np.flatnonzero(is_used & (scales == 0))
-        basis = FreeBasis.of(problem, free_columns)
-        if len(basis.columns) < len(free_columns):
-            return None
-        free = np.zeros((len(scales), len(free_columns)))
-        free[free_columns] = basis.whitener.T
-        on_free = free.T @ products[PREDICTORS]
-        inv_scale = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0)
-        penalised = np.flatnonzero(is_used & (scales > 0))
-        schur = (products - on_free.T @ on_free)[np.ix_(penalised, penalised)]
-        schur *= inv_scale[penalised]
-        schur *= inv_scale[penalised, None]
-        if not len(penalised) or not np.isfinite(schur).all():
-            return None
-        values, vectors = np.linalg.eigh(schur)
-        if values.min() <= 0:
-            return None
-        components = np.zeros((len(scales), len(values)))
-        components[penalised] = vectors * (inv_scale[penalised, None] / np.sqrt(values))
-        components -= free @ (on_free[:, PREDICTORS] @ components)
+        components = projection.expanded((vectors / np.sqrt(values)).T).T
         variances = np.einsum("ij,ij->i", components, components) + np.einsum("ij,ij->i", free, free)
         error = float64_error_bound(problem, variances) + FAST_NOISE * float(values.max() / values.min())
     if not error <= FLOAT64_TOLERANCE:
         return None
-    signal = products[RESPONSE, PREDICTORS] @ components
-    return EigenPath(
+    signal = problem.products.hi[RESPONSE, PREDICTORS] @ components
+    return SpectralPath(
         problem=problem,
         scales=scales,
         spectrum=Spectrum(values=values, signal=signal, free_count=free.shape[1], rss=np.nan),
-        base=free @ on_free[:, RESPONSE],
+        base=free @ projection.on_free[:, RESPONSE],
         components=components,
         free_basis=free,
         error=error,
-        gram=gram,
     )

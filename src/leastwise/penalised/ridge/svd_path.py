@@ -21,7 +21,7 @@ from leastwise.core.coordinates import PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import Elimination, NormalEquations, square_root
+from leastwise.core.ldl import LAPACK_FROM, Elimination, NormalEquations, square_root
 from leastwise.core.products import project
 from leastwise.estimation.estimate import user_units
 from leastwise.penalised.problem import Penalty, equations_and_scales, with_penalty
@@ -176,15 +176,19 @@ def _needs_pivoting(root: GramRoot, scales: Floats) -> bool:
 class RidgePath(SpectralPath):
     """The SVD path, with the root that it came from, which can also give each row's leverage.
 
-    `projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
-    block.
+    `left` holds the left singular vectors of the root's penalised block.
     """
 
-    projector: Floats
     root: GramRoot
     left: Floats
     epsilons: Floats
     penalty: Penalty
+
+    def signal_of(self, slopes: Floats) -> Floats:
+        """The components along U of the mean that these scaled slopes give."""
+        kept = np.flatnonzero(self.root.elimination.pivots[PREDICTORS] > 0)
+        fitted = self.root.matrix[:, PREDICTORS] @ slopes[self.root.order[PREDICTORS]]
+        return self.left.T @ fitted[kept[self.spectrum.free_count :]]
 
     def rotated(self, block: Block) -> Floats:
         """The rows in the path's orthonormal basis, unweighted, (n, rank + 1).
@@ -192,11 +196,13 @@ class RidgePath(SpectralPath):
         The columns are z @ free_basis, z @ components and the least squares residual.
         """
         coordinates = self.coordinates
-        if self.root.cancellation.max() < FLOAT64_CANCELLATION:
-            from leastwise.core.row_statistics import row_statistics
+        if self.root.cancellation.max() >= FLOAT64_CANCELLATION:
+            return project(block, coordinates, self._remainders) @ self._rotation
+        if block.is_dense and block.m >= LAPACK_FROM:  # from where BLAS is the quicker
+            return block.shifted(coordinates.origin, coordinates.scale) @ self._float64_matrix.T
+        from leastwise.core.row_statistics import row_statistics
 
-            return row_statistics(block, coordinates, self._float64_map).values.T
-        return project(block, coordinates, self._remainders) @ self._rotation
+        return row_statistics(block, coordinates, self._float64_map).values.T
 
     def exact_coefficients(self, alphas: Floats) -> Floats:
         """The `coefficients`, allowing for the remainders of aliased columns, which a penalty never drops.
@@ -260,7 +266,11 @@ class RidgePath(SpectralPath):
     def _float64_map(self) -> LinearMap:
         from leastwise.core.row_statistics import LinearMap
 
-        return LinearMap.of(DD.of(self._rotation.T @ self._remainders.hi), exact=False)
+        return LinearMap.of(DD.of(self._float64_matrix), exact=False)
+
+    @cached_property
+    def _float64_matrix(self) -> Floats:
+        return self._rotation.T @ self._remainders.hi
 
 
 def svd_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
@@ -301,7 +311,6 @@ def _path_of(problem: NormalEquations, scales: Floats, epsilons: Floats, penalty
         base=free @ matrix[free_rows, RESPONSE],
         components=components,
         free_basis=free,
-        projector=svd.left.T @ matrix[penalised_rows, PREDICTORS],
         root=root,
         left=svd.left,
         epsilons=epsilons,
