@@ -36,7 +36,7 @@ from leastwise.formula.syntax import (
 from leastwise.sources import times
 from leastwise.sources.codes import refuse_labelled_codes
 from leastwise.sources.columns import BOOLEAN, BOOLEAN_VALUES, EPSILON, Batch, Column, Labels, Numbers
-from leastwise.sources.levels import as_labels, equals_rounded, text_level
+from leastwise.sources.levels import as_labels, equals_rounded, is_among_rounded, text_level
 from leastwise.sources.times import in_local_time
 
 _COMPARISONS = {
@@ -148,19 +148,64 @@ def compare_with_text(column: Column, comparison: TextComparison, *, verbatim: b
     if comparison.sign not in ("==", "!="):
         return _compare_with_date(_as_dates(column, comparison), comparison)
     labels = as_labels(column, verbatim=verbatim)
-    spellings = {text} if verbatim else {text, text_level(text)}
-    is_equal = np.array([*(level in spellings for level in labels.levels), False])[labels.codes]
+    is_equal = _is_spelt_as(labels, [text], verbatim=verbatim)
     return Values.of_truths(is_equal if comparison.sign == "==" else ~is_equal, labels.missing())
 
 
+def is_among_texts(column: Column, comparisons: list[TextComparison], *, verbatim: bool) -> Bools:
+    """Whether any of these equalities holds in each row, by the rules of `compare_with_text`."""
+    found = np.zeros(len(column.missing()), np.bool_)
+    if days := functions.dates_in(column):
+        for has_offset in (True, False):
+            dates = [_date_in(each) for each in comparisons if functions.has_offset(each.text) == has_offset]
+            if dates:
+                own_days = days if has_offset else times.in_local_time(days)
+                found |= is_among(own_days.exact(), _stacked(dates), _TIME_TOLERANCE)
+        return found
+    texts = [each.text for each in comparisons]
+    if isinstance(column, Numbers) and column.is_duration:
+        parsed = {text: times.durations((text,)) for text in texts}
+        texts = [text for text, duration in parsed.items() if not duration]
+        if durations := [duration.exact() for duration in parsed.values() if duration]:
+            found |= is_among(column.exact(), _stacked(durations), _TIME_TOLERANCE)
+    return found | _is_spelt_as(as_labels(column, verbatim=verbatim), texts, verbatim=verbatim) if texts else found
+
+
+def is_among(values: DD, members: DD, tolerance: float = 0.0) -> Bools:
+    """Whether each value is within the `tolerance` of any of the `members`."""
+    is_found = np.isin(values.hi, members.hi)
+    if not (tolerance or values.lo.any() or members.lo.any()):
+        return is_found
+    is_found &= np.isinf(values.hi)
+    finite = members[np.isfinite(members.hi)]
+    ordered = finite[np.lexsort((finite.lo, finite.hi))]
+    after = np.searchsorted(ordered.hi + 1j * ordered.lo, values.hi + 1j * values.lo)  # by hi, and then by lo
+    for neighbour in (after - 1, after) if len(ordered.hi) else ():
+        is_found |= np.abs((values - ordered[neighbour.clip(0, len(ordered.hi) - 1)]).hi) <= tolerance
+    return is_found
+
+
+def _stacked(constants: list[DD]) -> DD:
+    return DD(np.concatenate([each.hi for each in constants]), np.concatenate([each.lo for each in constants]))
+
+
+def _is_spelt_as(labels: Labels, texts: list[str], *, verbatim: bool) -> Bools:
+    spellings = set(texts) if verbatim else {*texts, *map(text_level, texts)}
+    return np.asarray(np.array([*(level in spellings for level in labels.levels), False])[labels.codes])
+
+
 def _compare_with_date(days: Values, comparison: TextComparison) -> Values:
+    return compare(days, comparison.sign, Values.known(_date_in(comparison)), _TIME_TOLERANCE)
+
+
+def _date_in(comparison: TextComparison) -> DD:
     date = functions.days_of(comparison.text)
     if date is None:
         raise LeastwiseError(
             f"Column {quoted(comparison.column)} is compared with {quoted(comparison.text)}, which is not a date. "
             f"{functions.DATE_HINT}"
         )
-    return compare(days, comparison.sign, Values.known(date), _TIME_TOLERANCE)
+    return date
 
 
 def _as_dates(column: Column, comparison: TextComparison) -> Values:
@@ -330,8 +375,7 @@ class Scope:
 
     def _chain(self, chain: Chain) -> Values:
         if chain.rest[0][0] == "%in%":
-            is_member = reduce(operator.or_, (self._compute(each).exact.hi == 1 for each in equalities(chain)))
-            return Values.known(DD.of(is_member))
+            return Values.known(DD.of(self._membership(chain)))
         result = self._compute(chain.first)
         if len(chain.rest) == 1 and chain.rest[0][0] in COMPARISONS and (self.is_condition or not self.is_verbatim):
             ((sign, second),) = chain.rest
@@ -341,13 +385,36 @@ class Scope:
             result = _apply_operator(result, sign, self._compute(operand), operand)
         return result
 
+    def _membership(self, chain: Chain) -> Bools:
+        """Whether x == a for any a in x %in% c(...), in O((rows + members) log members)."""
+        texts = []
+        by_clock: dict[bool, list[Chain]] = {}
+        for equality in equalities(chain):
+            if comparison := TextComparison.of(equality):
+                texts.append(comparison)
+            else:
+                by_clock.setdefault(functions.needs_local_time(equality), []).append(equality)
+        found = [is_among_texts(self.columns[texts[0].column], texts, verbatim=self.is_verbatim)] if texts else []
+        for is_local, alike in by_clock.items():
+            scope = self._in_local_time(chain.first) if is_local else self
+            members = _stacked([scope._compute(equality.rest[0][1]).exact for equality in alike])
+            found.append(is_among(scope._compute(chain.first).exact, members))
+            if (column := scope._roundable(chain.first)) and (self.is_condition or not self.is_verbatim):
+                found.append(is_among_rounded(column, members.hi, verbatim=self.is_verbatim))
+        return reduce(np.logical_or, found)
+
+    def _roundable(self, node: Node) -> Numbers | None:
+        """The column of numbers that the node names, whose type rounds whatever it is compared with."""
+        column = self.columns[node.text] if isinstance(node, Name) else None
+        return column if isinstance(column, Numbers) and not column.is_date else None
+
     def _snap_to(self, node: Node, values: Values, other: Values) -> Values:
         """A column's values, set exactly to those of `other` wherever the two agree in the column's type.
 
         Otherwise dose == 0.1 would never hold for a float32 or a decimal, since each rounds 0.1 in its own way.
         """
-        column = self.columns[node.text] if isinstance(node, Name) else None
-        if not isinstance(column, Numbers) or column.is_date:
+        column = self._roundable(node)
+        if column is None:
             return values
         given = other.exact
         is_equal = equals_rounded(column, given.hi, verbatim=self.is_verbatim)

@@ -135,12 +135,25 @@ def as_decimals(column: Column) -> Column:
 
 def equals_rounded(column: Numbers, numbers: Floats, *, verbatim: bool) -> Bools:
     """Whether each row equals `numbers` as the column's type rounds them. There is one number, or one for each row."""
-    if column.hi.dtype != np.float64 or (len(numbers) == 1 and column.lo is not None):
-        return np.asarray((column.hi == numbers.astype(column.hi.dtype)) & (np.abs(numbers) < EXACT_INTEGERS))
-    widened = float(np.float32(numbers[0])) if len(numbers) == 1 and math.isfinite(numbers[0]) else 0.0
-    if verbatim or not widened % 1 or widened == numbers[0] or _undo_widening(widened) != numbers[0]:
+    if len(numbers) == 1:
+        return is_among_rounded(column, numbers, verbatim=verbatim)
+    if column.hi.dtype == np.float64:
         return np.zeros(1, np.bool_)
-    return np.asarray(np.abs(column.hi - widened) <= _SPREADSHEET_ROUNDING * abs(widened))
+    return np.asarray((column.hi == numbers.astype(column.hi.dtype)) & (np.abs(numbers) < EXACT_INTEGERS))
+
+
+def is_among_rounded(column: Numbers, numbers: Floats, *, verbatim: bool) -> Bools:
+    """Whether each row equals any of the `numbers` as the column's type rounds them, or as a widened float32 does."""
+    if column.hi.dtype != np.float64 or column.lo is not None:
+        return np.isin(column.hi, numbers[np.abs(numbers) < EXACT_INTEGERS].astype(column.hi.dtype))
+    as_float32 = numbers.astype(np.float32).astype(np.float64)
+    differs = np.isfinite(as_float32) & (as_float32 % 1 != 0) & (as_float32 != numbers) & (not verbatim)
+    pairs = zip(as_float32[differs].tolist(), numbers[differs].tolist(), strict=True)
+    widened = np.sort([value for value, number in pairs if _undo_widening(value) == number])
+    if not len(widened):
+        return np.zeros(1, np.bool_)
+    nearest = widened[np.searchsorted((widened[1:] + widened[:-1]) / 2, column.hi)]
+    return np.asarray(np.abs(column.hi - nearest) <= _SPREADSHEET_ROUNDING * np.abs(nearest))
 
 
 def distinct_numbers(column: Numbers) -> tuple[Numbers, Ints]:
