@@ -76,7 +76,7 @@ def test_eigenvectors_give_the_path_of_the_exact_root(design, intercept, standar
     exact = svd_path(grams.total, grams.epsilons, penalty)
     assert quick.rank == exact.rank
     np.testing.assert_allclose(quick.slopes(ALPHAS), exact.slopes(ALPHAS), rtol=1e-9, atol=1e-11)
-    np.testing.assert_allclose(quick.default_grid(500), exact.default_grid(500), rtol=1e-9)
+    np.testing.assert_allclose(np.sort(quick.spectrum.values), np.sort(exact.spectrum.values), rtol=1e-9)
 
 
 def test_eigenvectors_are_not_used_on_nearly_equal_columns(design):
