@@ -1,9 +1,10 @@
-"""The Grams of many groups, summed and solved at once."""
+"""The Grams of many groups, summed at once."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,15 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, ORIGIN, Coordinates, needs_no_scaling
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram, add_gram, fill_moments
+from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Bools, Floats, Ints, inlined, kernel
-from leastwise.core.ldl import NO_ROOT, eliminate_in_place, read_out_into
-from leastwise.core.simd import Value, address_of, loop, vector_code, whole_vectors
+from leastwise.core.simd import Value, address_of, as_input, loop, vector_code, whole_vectors
+from leastwise.threads import ordered_map, thread_count
 
 _RUN = 64  # rows whose rounding errors are gathered in one float before they join the total
 _AHEAD = 12  # rows, at which one is prefetched
 _ROWS_AT_A_TIME = 8_192  # that are copied a column at a time, and so must stay in the cache
+_ROWS_A_THREAD = 4_096  # the fewest that are worth one
 _NO_LOW_PARTS: Floats = np.empty((0, 0))
 
 # The rows of a kernel's scratch. The first two hold z, and from _SUMS each row of the run's products has two.
@@ -50,6 +53,21 @@ class SortedRows:
     weights: Floats
     order: Ints
     starts: Ints
+
+    @staticmethod
+    def of(block: Block, groups: Ints, count: int) -> SortedRows:
+        """Sort a block's rows by their `groups`, from 0 to count - 1. A negative one leaves its row out."""
+        values, low_parts = padded_rows(block)
+        order, starts = sorted_by_code(groups, count)
+        weights = as_input(block.weights)
+        return SortedRows(values=values, low_parts=low_parts, weights=weights, order=order, starts=starts)
+
+    def ranges_by_thread(self) -> list[range]:
+        """A range of groups for each thread, all with about the same number of rows."""
+        starts = self.starts
+        count = max(min(thread_count(), int(starts[-1]) // _ROWS_A_THREAD), 1)
+        ends = [*starts.searchsorted(starts[-1] * np.arange(1, count) // count).tolist(), len(starts) - 1]
+        return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,8 +131,15 @@ class GroupGrams:
             log_weight=float(self.log_weight[group]),
         )
 
-    def add_rows(self, rows: SortedRows, slots: Ints, groups: range) -> None:
-        """Add the rows of each group g of these `groups` to the Gram at slots[g], in place, in O(n m^2)."""
+    def add_rows(self, rows: SortedRows, slots: Ints) -> None:
+        """Add the rows of each group g to the Gram at slots[g], in place, in O(n m^2).
+
+        Threads divide the groups, so the sums have the same bits for any number of threads.
+        """
+        for _ in ordered_map(partial(self._add_rows_of, rows, slots), rows.ranges_by_thread()):
+            pass
+
+    def _add_rows_of(self, rows: SortedRows, slots: Ints, groups: range) -> None:
         width = rows.values.shape[1]
         assert width == whole_vectors(self.m)  # the kernel reads raw memory
         low_parts = _NO_LOW_PARTS if rows.low_parts is None else rows.low_parts
@@ -158,6 +183,11 @@ def padded_rows(block: Block) -> tuple[Floats, Floats | None]:
             if low_parts is not None and part.lo is not None:
                 low_parts[rows, span] = part.lo[rows]
     return values, low_parts
+
+
+def exact_rows(values: Floats, low_parts: Floats | None) -> DD:
+    """`padded_rows` in double-double."""
+    return DD.of(values) if low_parts is None else DD(values, low_parts)
 
 
 @vector_code
@@ -295,18 +325,6 @@ def _add_grams(
         sums.log_weight[slot] += other.log_weight[group]
 
 
-class GroupFactors(NamedTuple):
-    """The fields of an `LDL` and the `pivot_error` of its elimination, by group. Of T, only y's row is kept."""
-
-    y_hi: Floats
-    y_lo: Floats
-    pivots: Floats
-    pivot_error: Floats
-    constants: Floats
-    variances: Floats
-    whitened_coef: Floats
-
-
 @dataclass(frozen=True, slots=True)
 class GroupMoments:
     """Each group's means and standard deviations, (groups, m) each, as in `Moments`."""
@@ -321,85 +339,7 @@ def moments_of(grams: GroupGrams) -> GroupMoments:
     return moments
 
 
-def factors_of(grams: GroupGrams, rounding: Floats, *, intercept: bool) -> GroupFactors:
-    """Factor each group's Gram, in O(groups m^3). `rounding` is (groups, m), as in `NormalEquations`."""
-    count, m = grams.origin.shape
-    assert rounding.shape == (count, m)  # the kernel trusts that
-    factors = GroupFactors(*(np.zeros((count, width)) for width in (m, m, m, m, m, m - 1, m - 1)))
-    skip = np.zeros(m, dtype=np.bool_)
-    skip[ONES] = not intercept
-    work = np.empty((2, m, m))
-    _factor_each(
-        grams.hi, grams.lo, grams.origin, grams.errors, rounding, skip, factors, work, NO_ROOT, np.empty((4, 1, m))
-    )
-    return factors
-
-
-def fitted_by_group(values: DD, groups: Ints, origin: Floats, slopes: DD) -> Floats:
-    """origin[g, y] + slopes[g] @ [1, x - origin[g]] for each row [1 x] of the `values`, in its group g."""
-    assert values.hi.shape[1] + 1 >= origin.shape[1] == slopes.hi.shape[1] + 1  # the kernel trusts that
-    fitted = np.empty(len(groups))
-    _fit_each(values.hi, values.lo, groups, origin, slopes.hi, slopes.lo, fitted)
-    return fitted
-
-
 @kernel
 def _fill_each_moments(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
     for group in range(len(origin)):
         fill_moments(hi[group], lo[group], origin[group], scale, mean[group], sd[group])
-
-
-@kernel
-def _factor_each(
-    hi: Floats,
-    lo: Floats,
-    origin: Floats,
-    errors: Floats,
-    rounding: Floats,
-    skip: Bools,
-    factors: GroupFactors,
-    work: Floats,
-    root: Floats,
-    scratch: Floats,
-) -> None:
-    y = origin.shape[1] - 1
-    basis_hi = work[0]
-    basis_lo = work[1]
-    for group in range(len(origin)):
-        for i in range(y + 1):
-            for j in range(i + 1):
-                basis_hi[i, j] = hi[group, i, j]
-                basis_lo[i, j] = lo[group, i, j]
-        pivots = factors.pivots[group]
-        eliminate_in_place(
-            basis_hi, basis_lo, errors[group], rounding[group], skip, root, pivots, factors.pivot_error[group], scratch
-        )
-        read_out_into(
-            basis_hi,
-            basis_lo,
-            pivots,
-            origin[group],
-            hi[group, y],
-            lo[group, y],
-            factors.constants[group],
-            factors.variances[group],
-            factors.whitened_coef[group],
-        )
-        for j in range(y + 1):
-            factors.y_hi[group, j] = basis_hi[y, j]
-            factors.y_lo[group, j] = basis_lo[y, j]
-
-
-@kernel
-def _fit_each(
-    hi: Floats, lo: Floats, groups: Ints, origin: Floats, slopes_hi: Floats, slopes_lo: Floats, fitted: Floats
-) -> None:
-    y = origin.shape[1] - 1
-    for row in range(len(groups)):
-        group = groups[row]
-        total_hi, total_lo = dd.add(slopes_hi[group, ONES], slopes_lo[group, ONES], origin[group, y], 0.0)
-        for j in range(1, y):
-            z_hi, z_lo = dd.add(hi[row, j], lo[row, j], -origin[group, j], 0.0)
-            product_hi, product_lo = dd.multiply(z_hi, z_lo, slopes_hi[group, j], slopes_lo[group, j])
-            total_hi, total_lo = dd.add(total_hi, total_lo, product_hi, product_lo)
-        fitted[row] = total_hi

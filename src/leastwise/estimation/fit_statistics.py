@@ -21,7 +21,7 @@ def residual_variance(rss: ByModel, df_resid: ByModel) -> Floats:
     return rss / np.where(df_resid > _NO_DF, df_resid, np.nan)
 
 
-def gcv(rss: ByModel, df_resid: ByModel, *, n: int, weight: float) -> Floats:
+def gcv(rss: ByModel, df_resid: ByModel, *, n: ByModel, weight: ByModel) -> Floats:
     """Generalised cross-validation (Golub, Heath and Wahba, 1979): (RSS / W) / (df_resid / n)^2, for total weight W.
 
     NaN where no degrees of freedom are left.

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from leastwise.many.fits import Fits
 
 CovarianceName = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC"]
+_ROBUST = "HC3"  # the default for independent rows
 
 
 class _Keywords(TypedDict, total=False):
@@ -123,7 +124,9 @@ def ols(
     from leastwise.many.call import LEAST_SQUARES, Method, fit_many
 
     search = LEAST_SQUARES if covariance == "classical" and sigma2 is None and scheme is None else None
-    method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, may_absorb=True)
+    is_by_row = cluster is None and scheme is None and covariance in (None, "HC0", "HC1", "HC2", "HC3")
+    meat = meats_for(Roles())[covariance or _ROBUST] if is_by_row else None
+    method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, meat=meat, may_absorb=True)
     return fit_many(model, data, extras, by, [method], intercept=intercept)
 
 
@@ -226,7 +229,7 @@ def _default_cov(spec: Spec, cov: str | None) -> str:
     if cov is None and roles.clusters:
         return "HC1" if roles.second_clusters else "CR2"
     if cov is None:
-        return "HC3" if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
+        return _ROBUST if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
     if cov != "classical" and cov not in meats_for(roles):
         raise LeastwiseError(f"{option('cov', cov)} is for one way of clustering. With two, leave {option('cov')} out.")
     if cov == "HAC" and spec.absorbed and not roles.time:

@@ -16,13 +16,15 @@ from leastwise.adding import added_by_key
 from leastwise.design.condition import Condition
 from leastwise.design.fixed_effects import refuse_absorbed
 from leastwise.errors import LeastwiseError, option
+from leastwise.least_squares.covariances.meats import Meat
 from leastwise.least_squares.result import OLSFit
 from leastwise.many import joint
 from leastwise.many.binding import ManyModels, ResponseLayouts, bordered_grams, many_models
-from leastwise.many.chunks import SizeCheck
+from leastwise.many.chunks import RowChunk, SizeCheck
 from leastwise.many.fits import Fits
 from leastwise.many.grouping import PassInfo
-from leastwise.many.lockstep import Member, MemberSet, Outcomes, for_each_member, result_or_error
+from leastwise.many.groups.fitting import GroupMethod, solve_groups
+from leastwise.many.lockstep import Member, MemberSet, Outcomes, for_each_in_chunk, for_each_member, result_or_error
 from leastwise.many.members import FitsParts, JointFit
 from leastwise.many.responses.fitting import SharedMethod
 from leastwise.many.responses.members import SolvedResponses
@@ -98,7 +100,8 @@ class Method:
     """How to `fit` one member, whose class is `kind`, and the `scheme` that cross-validates it.
 
     A `search` means that members can be solved together: by least squares with classical standard errors, by ridge if
-    there is `penalty_for`, or by the lasso if there is a `net` too.
+    there is `penalty_for`, or by the lasso if there is a `net` too. A `meat` means that groups can be, with these
+    robust errors.
     """
 
     kind: type[Fit]
@@ -107,6 +110,7 @@ class Method:
     search: Search | None = None
     penalty_for: Callable[[Grams], Penalty] | None = None
     net: ElasticNetOptions | None = None
+    meat: Meat | None = None
     may_absorb: bool = False
 
 
@@ -127,12 +131,12 @@ def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[M
     methods = _for_each(methods, models)
     solved = _solved_together(models, methods)
     if solved is None:
-        singly = _fitted_singly(models, methods, None)
+        singly = _fitted_singly(models, methods, None, None)
         labels = singly.pass_info.in_order({member.label: None for member in singly.by_member})
         return _assembled(models, methods[0].kind, joint.JointResults(labels, singly.pass_info, []), singly)
     singly = Outcomes({}, solved.pass_info)
     if unsolved := solved.unsolved(len(models.responses)):
-        singly = _fitted_singly(models, methods, unsolved)
+        singly = _fitted_singly(models, methods, unsolved, solved.chunk)
     return _assembled(models, methods[0].kind, solved, singly)
 
 
@@ -164,11 +168,14 @@ def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
 def _solved_together(models: ManyModels, methods: Sequence[Method]) -> joint.JointResults | None:
     """Solve together the members that allow it. None for a stream, which could not be read again for the others."""
     method = methods[0]
-    if method.search is None or models.source.once:
+    if not (method.search or method.meat) or models.source.once:
         return None
     if not models.by:
-        return joint.solve_responses(models, _shared_method(methods))
-    return None if method.penalty_for or models.has_responses else joint.solve_groups(models)
+        return joint.solve_responses(models, _shared_method(methods)) if method.search else None
+    if method.net or models.has_responses:
+        return None
+    search = method.search if method.penalty_for else None
+    return solve_groups(models, GroupMethod(meat=method.meat, search=search, penalty_for=method.penalty_for))
 
 
 def _shared_method(methods: Sequence[Method]) -> SharedMethod:
@@ -176,8 +183,10 @@ def _shared_method(methods: Sequence[Method]) -> SharedMethod:
     return SharedMethod(searches=searches, penalty_for=methods[0].penalty_for, net=methods[0].net)
 
 
-def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Collection[Member] | None) -> Outcomes[Fit]:
-    """Fit each of the `members` by the code for one model. None means all of them."""
+def _fitted_singly(
+    models: ManyModels, methods: Sequence[Method], members: Collection[Member] | None, chunk: RowChunk | None
+) -> Outcomes[Fit]:
+    """Fit each of the `members`, or else all, by the code for one model. `chunk` has the rows, if they were read."""
 
     def fitted(member: Member, source: Source) -> Fit:
         fit = methods[member.response].fit(Dataset(learn(models.spec_of(member.response), source), source))
@@ -190,6 +199,8 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
     is_iterated = is_penalised and methods[0].search is None  # the one solver that shares nothing
     check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=is_iterated)
     member_set = MemberSet(by=models.by_columns, responses=count, members=members, check=check)
+    if chunk:
+        return for_each_in_chunk(chunk, models.source, member_set, fitted)
     wanted = range(count) if members is None else sorted({member.response for member in members})
     return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), member_set, fitted)
 

@@ -188,6 +188,12 @@ def chunks_of_source(source: Source, needs: Needs) -> Iterator[RowChunk]:
     return chunks_of(source.batches(needs), needs)
 
 
+def whole_chunk(source: Source, needs: Needs) -> RowChunk | None:
+    """All the source's rows, if they are on this machine and make one chunk."""
+    first = None if source.remote else next(chunks_of_source(source, needs), None)
+    return first if first and first.is_last else None
+
+
 def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[RowChunk]:
     """Read the batches, and join them into chunks of about `_BATCHES_A_CHUNK` times the usual size."""
     held: list[Batch] = []

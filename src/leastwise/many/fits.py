@@ -238,7 +238,7 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
     ) -> Table:
         """A row for each member: its key, and its `errors` on its own rows, as for one fit."""
         from leastwise.many import printout
-        from leastwise.many.prediction import scores
+        from leastwise.many.scores import scores
 
         options = PredictOptions(scale=scale, unseen=unseen)
         request = Request(interval="prediction", level=level, method=method, weights=weights, options=options)
@@ -256,10 +256,10 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         unseen: str = "nan",
     ) -> Floats:
         """Each member's R-squared on its own rows of the data; NaN if it has none there."""
-        from leastwise.many.prediction import scores
+        from leastwise.many.scores import scores
 
         request = Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
-        return np.array([score.r2 if score else np.nan for score in scores(self._parts, data, y, request, by=by)])
+        return np.asarray(scores(self._parts, data, y, request, by=by).r2)
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON. `failed` has a reason or None for each key."""

@@ -9,17 +9,13 @@ import numpy as np
 
 from leastwise.core.jit import Ints
 from leastwise.core.solve import TOLERANCE
-from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, untrained_scales
-from leastwise.design.terms.polynomial import PowersTerm
-from leastwise.design.terms.registry import UndecidedTerm
-from leastwise.errors import LeastwiseError
+from leastwise.design.terms.numeric import MatrixTerm
 from leastwise.formula.syntax import names_in
 from leastwise.many.binding import ManyModels, ResponseLayouts
-from leastwise.many.chunks import MAX_FITS, TooManyFits, check_fits
+from leastwise.many.chunks import MAX_FITS, RowChunk, check_fits
 from leastwise.many.grouping import Label, PassInfo
-from leastwise.many.groups import SolvedGroups, SumByGroup
+from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.lockstep import Member, MemberSet, for_each_member
 from leastwise.many.responses.fitting import SharedMethod, fit_responses, read_responses
 from leastwise.many.responses.members import SolvedResponses
@@ -30,12 +26,11 @@ from leastwise.passes.audit import Counts
 from leastwise.passes.binding import learn
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.sources.base import PrefetchedSource, Source, Stateless
+from leastwise.sources.base import PrefetchedSource, Source
 from leastwise.sources.columns import Batch
 from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams
 
-_WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
 _FEWEST_RESPONSES = 8  # fewer are fitted one by one about as quickly
 _WIDEST_SHARED = 2_000  # columns of X
 _LARGEST_SUBSET = 1_000  # responses that are summed as further columns of one model
@@ -43,11 +38,15 @@ _LARGEST_SUBSET = 1_000  # responses that are summed as further columns of one m
 
 @dataclass(frozen=True, eq=False)
 class JointResults:
-    """All the groups' `labels`, in order, and each set of members that was solved together, with their positions."""
+    """All the groups' `labels`, in order, and each set of members that was solved together, with their positions.
+
+    `chunk` has all the rows, if they were read into memory.
+    """
 
     labels: list[Label]
     pass_info: PassInfo
     joint_fits: list[tuple[Ints, SolvedGroups | SolvedResponses]]
+    chunk: RowChunk | None = None
 
     def unsolved(self, responses: int) -> set[Member]:
         """The members that are left to be fitted singly."""
@@ -57,42 +56,10 @@ class JointResults:
         return {Member(self.labels[k // responses], k % responses) for k in np.flatnonzero(is_unsolved).tolist()}
 
 
-def solve_groups(models: ManyModels) -> JointResults | None:
-    """Solve least squares in every group. None unless the columns are few, plain numbers, and without a bad cell."""
-    spec = models.spec
-    if not _needs_only_gram(spec) or models.source.sparse_width or not _needs_no_training(spec):
-        return None
-    if Layout.of_every_level(spec, {}).width > _WIDEST_GROUP:
-        return None
-    try:
-        sums = models.source.reduce(models.needs([spec]), Stateless(SumByGroup(spec, models.by_columns)))
-    except TooManyFits:
-        raise
-    except LeastwiseError:
-        return None  # fitting the groups singly shows whose fault it is
-    if sums is None or not sums.labels:
-        return None
-    labels = sums.pass_info.in_order(sums.labels)
-    slots = {label: slot for slot, label in enumerate(sums.labels)}
-    order = np.array([slots[label] for label in labels])
-    layout = replace(sums.layout, spec=replace(sums.layout.spec, where=models.where))
-    solved = SolvedGroups.of(layout, sums.grams, sums.counts)
-    positions = np.flatnonzero(solved.estimates.error[order] <= TOLERANCE)
-    return JointResults(labels, sums.pass_info, [(positions, solved.take(order[positions]))] if len(positions) else [])
-
-
-def _needs_only_gram(spec: Spec) -> bool:
+def needs_only_gram(spec: Spec) -> bool:
     """Whether the spec's Gram is all that a fit needs."""
     roles = spec.roles
     return not (roles.cluster_ways or roles.time or spec.absorbed or spec.offsets)
-
-
-def _needs_no_training(spec: Spec) -> bool:
-    kinds = (UndecidedTerm, NumericTerm, MatrixTerm, PowersTerm)
-    return all(
-        type(variable) in kinds and not any(untrained_scales(variable.expression))
-        for variable in (spec.response, *spec.variables)
-    )
 
 
 def solve_responses(models: ManyModels, method: SharedMethod) -> JointResults | None:
@@ -128,7 +95,7 @@ def can_share(models: ManyModels) -> bool:
     spec = models.spec
     count = len(models.responses)
     width = spec.array_width or len(spec.crossings)
-    if count < _FEWEST_RESPONSES or width > _WIDEST_SHARED or not _needs_only_gram(spec):
+    if count < _FEWEST_RESPONSES or width > _WIDEST_SHARED or not needs_only_gram(spec):
         return False
     check_fits(count, width + 2, most=MAX_FITS, cells_a_column=1)
     return True

@@ -90,17 +90,22 @@ def for_each_member(source: Source, needs: Needs, member_set: MemberSet, work: W
         chunks = chain(iter([first]), chunks)
         del first  # so that it is freed once the pass has left it
         return _Lockstep(source, needs, member_set, work).outcomes(chunks)
-    grouping = member_set.grouping(first)
+    return for_each_in_chunk(first, source, member_set, work)
+
+
+def for_each_in_chunk(chunk: RowChunk, source: Source, member_set: MemberSet, work: Work[T]) -> Outcomes[T]:
+    """Call `work` on each member's rows in a `chunk` that has all those of the `source`."""
+    grouping = member_set.grouping(chunk)
     if member_set.check:
-        GroupSizes(member_set.check).add(member_set.count(len(grouping.values)), first, grouping)
+        GroupSizes(member_set.check).add(member_set.count(len(grouping.values)), chunk, grouping)
     by_member: dict[Member, T | LeastwiseError] = {}
-    by_label = first.rows_by_label(grouping)
-    faults = first.faults(grouping)
+    by_label = chunk.rows_by_label(grouping)
+    faults = chunk.faults(grouping)
     for label, rows in by_label.items():
-        of_group = GroupSource(first, rows, source)
+        of_group = GroupSource(chunk, rows, source)
         for member in member_set.of_group(label):
             by_member[member] = faults[label] if label in faults else result_or_error(work, member, of_group)
-    return Outcomes(by_member, member_set.pass_info(first, grouping, by_label))
+    return Outcomes(by_member, member_set.pass_info(chunk, grouping, by_label))
 
 
 def result_or_error(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError:

@@ -13,11 +13,11 @@ from leastwise.access import parts_of
 from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.design.layout import Layout
-from leastwise.design.spec import Role
+from leastwise.design.spec import Role, Spec
 from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.result import OLSFit
 from leastwise.many.grouping import Label, PassInfo
-from leastwise.many.groups import SolvedGroups
+from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.statistics import MemberStatistics
 from leastwise.model.fit import Fit
@@ -91,7 +91,12 @@ class FitsParts:
 
     @property
     def is_verbatim(self) -> bool:
-        return next(self.layouts()).spec.is_verbatim
+        return self.spec.is_verbatim
+
+    @cached_property
+    def spec(self) -> Spec:
+        """One member's spec, for what they all have in common."""
+        return next(self.layouts()).spec
 
     def name_of(self, position: int) -> str:
         """A member's name in a message, such as "store 3" or "store 3, sales"."""
@@ -129,8 +134,8 @@ class FitsParts:
             if isinstance(joint.solved, SolvedGroups):
                 yield joint.solved.layout
             else:
-                first, *others = map(joint.solved.layouts.of_response, range(len(joint.positions)))
-                first = joint.solved.for_new_rows(first)
+                others = map(joint.solved.layouts.of_response, range(len(joint.positions)))
+                first = joint.solved.for_new_rows(next(others))
                 yield first
                 yield from (
                     replace(first, spec=replace(first.spec, response=other.spec.response), inputs=other.inputs)

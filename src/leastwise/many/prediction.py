@@ -1,4 +1,4 @@
-"""Predict and score new rows, each by its own group's models."""
+"""Predict new rows, each by its own group's models."""
 
 from __future__ import annotations
 
@@ -10,21 +10,17 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
-from leastwise.formula.syntax import Name
-from leastwise.many.binding import matched_columns
 from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
 from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of
-from leastwise.many.groups import SolvedGroups
-from leastwise.many.lockstep import Member, MemberSet, for_each_member
-from leastwise.many.members import FitsParts
+from leastwise.many.groups.members import SolvedGroups
+from leastwise.many.members import FitsParts, JointFit
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.model import prediction, predictor
 from leastwise.model.prediction import PredictionWarnings, collect_warnings, warn_the_caller
 from leastwise.model.predictor import DEFAULT_OPTIONS, Lines, Request, write_lines
-from leastwise.model.score import Score, score
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import GIVEN_WEIGHTS, new_rows
 from leastwise.passes.predictors import new_predictors
@@ -37,35 +33,50 @@ from leastwise.sources.opening import wrap_if_remote
 _MOST_WARNINGS = 3  # that are spelt out, of those that single groups give
 
 
-def predict_responses(solved: SolvedResponses, source: Source) -> Floats:
-    """The (n, responses) predictions. The responses share X, so the first tells which rows have no answer."""
-    first = solved.parts(0)
-    rows = new_rows(solved.for_new_rows(first.layout), source, with_response=False)
-    outputs = [response.name for response in solved.layouts.responses]
+def predict_responses(solved: SolvedResponses, source: Source, request: Request) -> Floats:
+    """The request's outputs for each response in turn, (n, responses * outputs)."""
+    column, weight = request.weight_column_and_factor()
+    rows = new_rows(solved.for_new_rows(solved.layouts.of_response(0)), source, weights=column, with_response=False)
+    outputs = [response.name for response in solved.layouts.responses for _ in request.outputs]
 
     def of_piece(piece: Piece) -> prediction.PieceOutput:
-        return prediction.evaluate_piece(
-            first.estimate, lambda block, _: prediction.BlockOutput(solved.fitted(block)), piece, watch_range=True
-        )
+        return solved.evaluate_piece(piece, request, weight * piece.block.picked_weights(), watch_range=True)
 
     values: Floats = prediction.per_row(rows, outputs, of_piece)
     return values
 
 
-def predict_groups(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
-    """The (n,) predictions of rows in these `groups`, none of which has an aliased column."""
-    rows = new_rows(solved.layout, source, with_response=False)
-    values = np.full(len(groups), np.nan)
+def predict_groups(solved: SolvedGroups, source: Source, groups: Ints, request: Request) -> Floats:
+    """The request's (n, outputs) for rows in these `groups`, all of which `can_answer` it."""
+    column, weight = request.weight_column_and_factor()
+    rows = new_rows(solved.layout, source, weights=column, with_response=False)
+    values = np.full((len(groups), len(request.outputs)), np.nan)
 
     def of_piece(piece: Piece) -> PredictionWarnings:
+        block = piece.block
         positions = piece.positions()
         numbers = piece.batch.start + positions
-        values[numbers], is_far = solved.fitted(piece.block, groups[numbers])
-        far_columns = np.flatnonzero(is_far.any(axis=0)).tolist()
-        return PredictionWarnings.of(piece, {"far": positions[is_far.any(axis=1)]}, far_columns)
+        values[numbers] = solved.outputs(block, groups[numbers], request, weight * block.picked_weights())
+        far = solved.far_outside(block, groups[numbers])
+        return PredictionWarnings.of(piece, {"far": positions[far.rows]}, np.flatnonzero(far.columns).tolist())
 
     prediction.warn(solved.layout, rows.map(of_piece))
     return values
+
+
+def group_numbers(parts: FitsParts, grouping: Grouping) -> Ints:
+    """The fits' number for each group of the `grouping`, or NO_GROUP."""
+    numbers = (parts.group_number(label_of(value)) for value in grouping.values)
+    return np.array([NO_GROUP if number is None else number for number in numbers], np.int64)
+
+
+def rows_in(parts: FitsParts, joint: JointFit, members: Bools, groups: Ints) -> tuple[Ints | None, Ints]:
+    """The rows whose `groups` are among these `members` of a joint fit, or None for all; and each one's member."""
+    numbers = np.full(parts.count + 1, NO_GROUP)
+    numbers[joint.positions[members]] = np.flatnonzero(members)
+    within = numbers[groups]
+    rows = np.flatnonzero(within != NO_GROUP)
+    return (None, within) if len(rows) == len(groups) else (rows, within[rows])
 
 
 @dataclass
@@ -111,7 +122,8 @@ def rows_for_members(
     needs: dict[str, Kind | None] = {}
     for layout in parts.layouts():
         unweighted = layout.with_roles(Roles(weight_kind=layout.spec.roles.weight_kind))
-        needs = unweighted.needs(with_response=with_response) | needs
+        for name, kind in unweighted.needs(with_response=with_response).items():
+            needs.setdefault(name, kind)
     if weights is not None and not isinstance(weights, str | int | float | np.number):
         arrays = arrays | {GIVEN_WEIGHTS: weights}
         weights = GIVEN_WEIGHTS
@@ -141,7 +153,7 @@ def _given_groups(parts: FitsParts, by: Any) -> dict[str, Any]:
 
 def as_x(source: Source, parts: FitsParts) -> Source:
     """Give the source, in place, the width that a model of arrays requires of its X."""
-    spec = next(parts.layouts()).spec
+    spec = parts.spec
     source.matrix_width = spec.array_width if spec.form == "array" else None
     return source
 
@@ -156,7 +168,7 @@ class Prediction:
     @staticmethod
     def of(parts: FitsParts, new: Any, request: Request, *, by: Any) -> Prediction:
         request.check()
-        weights = request.new_weights(next(parts.layouts()).spec.roles)
+        weights = request.new_weights(parts.spec.roles)
         rows = rows_for_members(parts, new, {}, weights=weights, by=by, with_response=False)
         of_chunk = ChunkPredictor(parts, rows.needs, replace(request, weights=rows.weights))
         return Prediction(rows=rows, of_chunk=of_chunk)
@@ -196,15 +208,14 @@ class ChunkPredictor:
         parts = self.parts
         grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
         warning.notes += chunk.counts.notes if parts.by else ()
-        numbers = (parts.group_number(label_of(value)) for value in grouping.values)
-        groups = np.array([NO_GROUP if number is None else number for number in numbers], np.int64)
+        groups = group_numbers(parts, grouping)
         _count_rows_without_fit(parts, grouping, groups, warning)
         values = np.full((chunk.length, len(parts.responses), len(self.request.outputs)), np.nan)
         is_done = np.zeros(parts.count, dtype=np.bool_)
         is_done[list(parts.failures)] = True
-        if self.request.interval is None and self.request.options == DEFAULT_OPTIONS:
+        if self.request.options == DEFAULT_OPTIONS:
             with collect_warnings() as messages:
-                is_done[self._by_joint_fits(chunk, np.append(groups, NO_GROUP)[grouping.codes], values[:, :, 0])] = True
+                is_done[self._by_joint_fits(chunk, np.append(groups, NO_GROUP)[grouping.codes], values)] = True
             warning.from_members |= dict.fromkeys(messages)
         is_left = ~is_done.reshape(len(parts.labels), -1)
         if is_left[groups[groups != NO_GROUP]].any():
@@ -217,27 +228,29 @@ class ChunkPredictor:
         return values.reshape(chunk.length, len(self.outputs))
 
     def _by_joint_fits(self, chunk: RowChunk, groups: Ints, values: Floats) -> Ints:
-        """Fill the (rows, responses) `values` that joint fits give at once, and return their members' positions."""
+        """Fill the (rows, responses, outputs) `values` that joint fits give at once, and return their members."""
         done = [np.zeros(0, np.int64)]
         for joint in self.parts.joint_fits:
-            if isinstance(joint.solved, SolvedResponses):
+            members = joint.solved.can_answer(self.request)
+            if isinstance(joint.solved, SolvedGroups):
+                rows, within = rows_in(self.parts, joint, members, groups)
+                if len(within):
+                    predicted = predict_groups(
+                        joint.solved, as_x(GroupSource(chunk, rows), self.parts), within, self.request
+                    )
+                    values[slice(None) if rows is None else rows, 0] = predicted
+            elif members.any():
                 with collect_warnings() as messages:
-                    predicted = predict_responses(joint.solved, as_x(GroupSource(chunk, None), self.parts))
+                    predicted = predict_responses(
+                        joint.solved, as_x(GroupSource(chunk, None), self.parts), self.request
+                    )
                 if joint.solved.net and np.isnan(predicted).any():  # some lassos may have dropped the column at fault
                     continue
-                values[:, joint.positions] = predicted
-                done.append(joint.positions)
+                columns = slice(None) if len(members) == values.shape[1] else joint.positions
+                values[:, columns] = predicted.reshape(len(values), len(members), values.shape[2])
                 for message in messages:
                     warn_the_caller(message)
-            elif isinstance(joint.solved, SolvedGroups):
-                plain = np.flatnonzero(~joint.solved.is_aliased)
-                within = np.full(self.parts.count + 1, NO_GROUP)
-                within[joint.positions[plain]] = plain
-                rows = np.flatnonzero(within[groups] != NO_GROUP)
-                if len(rows):
-                    source = as_x(GroupSource(chunk, None if len(rows) == chunk.length else rows), self.parts)
-                    values[rows, 0] = predict_groups(joint.solved, source, within[groups[rows]])
-                done.append(joint.positions[plain])
+            done.append(joint.positions[members])
         return np.concatenate(done)
 
     def _by_one(self, position: int, source: Source) -> Floats:
@@ -261,61 +274,6 @@ def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, 
                 parts.name_of(failed[group]) if group in failed else parts.name_of_group(label_of(grouping.values[k]))
             )
             warning.without_fit[name] += int(sizes[k])
-
-
-def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) -> list[Score | None]:
-    """Each member's score on its own rows; None if it has no fit, or no row that it can predict."""
-    rows = rows_for_members(parts, data, _given_responses(parts, y), weights=request.weights, by=by, with_response=True)
-    count = len(parts.responses)
-    positions = {Member(parts.labels[k // count], k % count): k for k in range(parts.count) if k not in parts.failures}
-    warning = PendingWarning()
-
-    def scored(member: Member, source: Source) -> Score:
-        fit = parts.fit_at(positions[member])
-        assert fit
-        with collect_warnings() as messages:
-            result = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
-        warning.add_from_member(parts, member.label, messages)
-        return result
-
-    outcomes = for_each_member(
-        rows.source,
-        rows.needs,
-        MemberSet(by=parts.by_columns, responses=count, members=positions, is_verbatim=parts.is_verbatim),
-        scored,
-    )
-    by_member: list[Score | None] = [None] * parts.count
-    errors = []
-    for member, outcome in outcomes.by_member.items():
-        if isinstance(outcome, LeastwiseError):
-            errors.append(f"{parts.name_of(positions[member])}: {outcome}")
-        else:
-            by_member[positions[member]] = outcome
-    if not any(by_member):
-        raise LeastwiseError(f"For {errors[0]}" if errors else "There are no rows to score: none is in a fitted group.")
-    warning.notes += outcomes.pass_info.counts.notes if parts.by else ()
-    warning.from_members |= dict.fromkeys(f"There is no score for {error}" for error in errors)
-    if outcomes.pass_info.unmatched:
-        warning.without_fit["their group"] = outcomes.pass_info.unmatched
-    warning.warn("left out of the scores")
-    return by_member
-
-
-def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
-    """The columns of y, each under the name that its members read."""
-    if y is None:
-        if next(parts.layouts()).spec.form == "array":
-            raise LeastwiseError("This needs the responses too. Call it with X and y.")
-        return {}
-    inputs = {}
-    for layout in parts.layouts():
-        response = layout.spec.response
-        if not isinstance(response.expression, Name):
-            raise LeastwiseError(f"The response is {quoted(response.name)}, so give it inside the data, not as y.")
-        inputs[response.name] = response.expression.text
-    # A response none of whose members could be fitted has no layout.
-    names = [inputs.get(name, name.strip("`")) for name in parts.responses]
-    return dict(zip(names, matched_columns(y, names), strict=True))
 
 
 def write(parts: FitsParts, request: Request, files: Files, stream: BinaryIO) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -80,11 +81,13 @@ def about_failures(parts: FitsParts) -> Iterator[str]:
 def _about_baselines(parts: FitsParts) -> Iterator[str]:
     """Yield a note for each factor whose baseline, and so the meaning of its coefficients, differs by member."""
     by_factor: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for position, single in sorted(parts.singles.items()):
-        variables = (variable for term in single.layout.terms for variable in term.variables)
+    layouts = [(joint.positions.tolist(), joint.solved.layout) for joint in parts.joint_fits]
+    layouts += [([position], single.layout) for position, single in parts.singles.items()]
+    for positions, layout in sorted(layouts, key=itemgetter(0)):
+        variables = (variable for term in layout.terms for variable in term.variables)
         baselines = {each.name: each.baseline for each in variables if isinstance(each, FactorTerm) and each.baseline}
         for name, baseline in baselines.items():
-            by_factor[name][baseline].append(position)
+            by_factor[name][baseline] += positions
     for name, by_baseline in by_factor.items():
         if len(by_baseline) > 1:
             usual, *others = sorted(by_baseline, key=lambda baseline: -len(by_baseline[baseline]))
@@ -107,7 +110,7 @@ def _totals(parts: FitsParts) -> Iterator[str]:
 
 
 def first_single(parts: FitsParts) -> OLSParts | None:
-    """A member that stands for the kind of standard errors. Those that were solved together have classical ones."""
+    """A member that can say why a robust error is missing. Those that were solved together lack none."""
     return next((single for single in parts.singles.values() if isinstance(single, OLSParts)), None)
 
 
@@ -182,11 +185,8 @@ def statistics_table(parts: FitsParts) -> Table:
     return Table(with_keys(parts, np.arange(parts.count), columns), list(about_failures(parts)))
 
 
-def scores(parts: FitsParts, by_member: Sequence[Score | None]) -> Table:
-    columns: dict[str, Any] = {"n": np.array([score.n if score else 0 for score in by_member])}
-    for name in ("r2", "rmse", "mae", "coverage"):
-        columns[name] = np.array([getattr(score, name) if score else np.nan for score in by_member])
-    return Table(with_keys(parts, np.arange(parts.count), columns))
+def scores(parts: FitsParts, by_member: Score) -> Table:
+    return Table(with_keys(parts, np.arange(parts.count), vars(by_member)))
 
 
 def with_keys(parts: FitsParts, members: Ints, columns: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from leastwise.design.layout import Layout
 from leastwise.estimation import fit_statistics
 from leastwise.many.responses.solver import BatchedEstimates
 from leastwise.model.covariance import Reason, StdErrors, critical, two_sided
+from leastwise.validation.search import Selection
 
 _BY_FIT = ("n", "dropped", "r2", "sigma", "alpha", "mse")
 _BY_TERM = ("coef", "se", "df", "reasons", "has_term")
@@ -180,6 +181,30 @@ def least_squares_statistics(
         dropped=dropped,
         r2=r2,
         sigma=sigma / residual_scale,
+    )
+
+
+def penalised_statistics(
+    layout: Layout,
+    estimates: BatchedEstimates,
+    total: TotalSquares,
+    selections: Sequence[Selection],
+    *,
+    n: Floats,
+    dropped: Floats,
+    weight: Floats | float,
+) -> MemberStatistics:
+    """The statistics of penalised fits. Each `mse` is scaled, and is from its selection's curve, or else by GCV."""
+    gcv = fit_statistics.gcv(estimates.rss, n - estimates.rank, n=n, weight=weight)
+    terms = term_columns(layout)
+    return MemberStatistics.of(
+        layout.names[terms],
+        estimates.coef[:, terms],
+        n=n,
+        dropped=dropped,
+        r2=fit_statistics.r_squared(estimates.rss, total.tss),
+        alpha=np.array([selection.alpha for selection in selections]),
+        mse=np.array([selection.mse for selection in selections]) if selections[0].curve else gcv,
     )
 
 

@@ -106,9 +106,8 @@ class PredictionMethods:
 
         `scale` and `unseen` are as for `predict`.
         """
-        return score(
-            self._parts, data, y, Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
-        ).r2
+        request = Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
+        return float(score(self._parts, data, y, request).r2)
 
     def errors(
         self,

@@ -103,6 +103,14 @@ class Request:
             return training_weights(roles, "a prediction interval depends on the new rows' weights")
         return self.weights
 
+    def weight_column_and_factor(self) -> tuple[Any, float]:
+        """The `weights` as those of single rows, or None; and as one number for all the rows, or 1."""
+        if not isinstance(self.weights, int | float | np.number):
+            return self.weights, 1.0
+        if not 0 < self.weights < math.inf:
+            raise LeastwiseError(f"The weight is {self.weights}. A new row's weight must be more than zero.")
+        return None, float(self.weights)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor:
@@ -148,13 +156,7 @@ def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
     if request.interval is None:
         return of_means(parts, new, request.options)
     parts = parts.for_new_rows
-    weights = request.new_weights(parts.layout.spec.roles)
-    weight = 1.0
-    if isinstance(weights, int | float | np.number):
-        if not 0 < weights < math.inf:
-            raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
-        weight = float(weights)
-        weights = None
+    weights, weight = replace(request, weights=request.new_weights(parts.layout.spec.roles)).weight_column_and_factor()
     bounds = bounds_for(parts, request, weight=weight)
     return Predictor(
         rows=new_rows(parts.layout, new, weights=weights, with_response=False),

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, RESPONSE
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
+from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction, predictor
@@ -29,36 +30,63 @@ _END_ROUNDING = 1e-12  # of y, by which rounding may move a bound off a value th
 class Score:
     """The accuracy of the predictions for `n` rows.
 
-    `coverage` is the share of the rows inside their prediction intervals, or NaN if the fit gives them none.
+    `coverage` is the share of the rows inside their prediction intervals, or NaN if the fit gives them none. For
+    many fits, each field is an array.
     """
 
-    n: int
-    r2: float
-    rmse: float
-    mae: float
-    coverage: float = math.nan
+    n: Any
+    r2: Any
+    rmse: Any
+    mae: Any
+    coverage: Any
+
+    @staticmethod
+    def of(sums: Sums, scale: float) -> Score:
+        """The score from the sums of a pass, in which y was multiplied by `scale`."""
+        y = sums["y"]
+        return Score(
+            n=sums["n"],
+            r2=_plain(1 - _ratio(sums["squares"], y.squares)),
+            rmse=_plain(np.sqrt(sums["squares"] / y.weight) / scale),
+            mae=_plain(sums["sizes"] / y.weight / scale),
+            coverage=_plain(_ratio(sums["covered"], sums["bounded"])),
+        )
+
+
+def _ratio(part: Any, whole: Any) -> Any:
+    return part / np.where(whole == 0, np.nan, whole)
+
+
+def _plain(values: Any) -> Any:
+    return values if np.ndim(values) else float(values)
+
+
+def is_covered(y: Floats, lower: Floats, upper: Floats) -> Bools:
+    """Which values are inside their intervals, the ends included."""
+    tolerance = _END_ROUNDING * np.abs(y)
+    return np.asarray((lower <= y + tolerance) & (y - tolerance <= upper))
 
 
 @dataclass(frozen=True)
-class _WeightedMoments:
+class WeightedMoments:
     """Weight, mean and centred sum of squares, which add without cancellation (Chan, Golub and LeVeque, 1983)."""
 
-    weight: float
-    mean: float
-    squares: float
+    weight: Any
+    mean: Any
+    squares: Any
 
     @staticmethod
-    def of(y: Floats, weights: Floats) -> _WeightedMoments:
+    def of(y: Floats, weights: Floats) -> WeightedMoments:
         # Averaging about the first value makes the mean of a constant y exact.
         mean = y[0] + np.average(y - y[0], weights=weights) if len(y) else 0.0
-        return _WeightedMoments(float(weights.sum()), float(mean), float(weights @ (y - mean) ** 2))
+        return WeightedMoments(float(weights.sum()), float(mean), float(weights @ (y - mean) ** 2))
 
-    def __add__(self, other: _WeightedMoments) -> _WeightedMoments:
+    def __add__(self, other: WeightedMoments) -> WeightedMoments:
         weight = self.weight + other.weight
         step = other.mean - self.mean
-        share = other.weight / weight if weight else 0.0
+        share = other.weight / np.where(weight, weight, 1.0)
         squares = self.squares + other.squares + step * step * share * self.weight
-        return _WeightedMoments(weight, self.mean + step * share, squares)
+        return WeightedMoments(weight, self.mean + step * share, squares)
 
 
 def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
@@ -84,31 +112,25 @@ def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
         sums["warnings"].warn(rows.layout, "left out of the score")
     if not sums or not sums["n"]:
         raise LeastwiseError("There are no rows to score: none is complete and within the model's reach.")
-    moments = sums["y"]
-    coverage = float(sums["covered"] / sums["bounded"]) if sums["bounded"] else math.nan
-    roles = parts.layout.spec.roles
-    if request.interval and roles.has_precisions and request.weights is None:
-        coverage = _coverage_with_fit_weights(parts, data, y, request)
-    return Score(
-        n=sums["n"],
-        r2=float(1 - sums["squares"] / moments.squares) if moments.squares else np.nan,
-        rmse=float(np.sqrt(sums["squares"] / moments.weight) / scorer.scale),
-        mae=float(sums["sizes"] / moments.weight / scorer.scale),
-        coverage=coverage,
+    return with_weighted_coverage(
+        Score.of(sums, scorer.scale), partial(score, parts, data, y), request, parts.layout.spec.roles
     )
 
 
-def _coverage_with_fit_weights(parts: FitParts, data: Any, y: Any, request: Request) -> float:
-    """The coverage under the fit's column of weights. It takes a second pass, as the other figures are unweighted."""
+def with_weighted_coverage(result: Score, scored: Callable[[Request], Score], request: Request, roles: Roles) -> Score:
+    """The `result`, with the coverage under the fit's own column of precision weights if the request gives none.
+
+    That takes a second pass, as the other figures are unweighted.
+    """
+    if not (request.interval and roles.has_precisions and request.weights is None):
+        return result
     try:
         with collect_warnings():
-            return score(
-                parts, data, y, replace(request, weights=request.new_weights(parts.layout.spec.roles))
-            ).coverage
+            return replace(result, coverage=scored(replace(request, weights=request.new_weights(roles))).coverage)
     except LeastwiseError:
         if request.method:
             raise
-        return math.nan
+        return result
 
 
 def _interval_predictor(parts: FitParts, request: Request) -> Callable[[Piece], prediction.PieceOutput] | None:
@@ -160,7 +182,7 @@ class _Scorer:
             scored = np.flatnonzero(~np.isnan(residuals))
             values = observed[scored] * self.scale
         weights = replace(block, rows=scored).picked_weights()
-        sums = {"warnings": output.warnings, "n": len(scored), "y": _WeightedMoments.of(values, weights)}
+        sums = {"warnings": output.warnings, "n": len(scored), "y": WeightedMoments.of(values, weights)}
         sums |= {"squares": weights @ residuals[scored] ** 2, "sizes": weights @ np.abs(residuals[scored])}
         return Sums(sums | self._coverage(piece, y[scored], scored, weights))
 
@@ -185,8 +207,4 @@ class _Scorer:
         elif piece.block.weights is not None:
             piece = replace(piece, block=replace(piece.block, weights=np.where(piece.block.weights > 0, 1.0, 0.0)))
         _, lower, upper = self.interval(piece).values[scored].T
-        tolerance = _END_ROUNDING * np.abs(y)
-        return {
-            "covered": weights @ ((lower <= y + tolerance) & (y - tolerance <= upper)),
-            "bounded": weights @ ~np.isnan(lower),
-        }
+        return {"covered": weights @ is_covered(y, lower, upper), "bounded": weights @ ~np.isnan(lower)}

@@ -22,7 +22,7 @@ from leastwise.passes import guards
 from leastwise.passes.audit import Audit, Counts, audit, has_missing_or_inf
 from leastwise.passes.folds import BatchFolds, FoldPlan
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.passes.model_rows import ModelRows, input_kind
+from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.columns import Batch, Labels
 from leastwise.threads import ordered_map
 
@@ -166,23 +166,13 @@ class FirstPass:
         return Grams(layout, by_fold, audited.counts, by_level=by_level)
 
     def _observed(self, rows: ModelRows, usable: Ints | None) -> Layout:
-        spec = self.spec
-        assert rows.response
-        variables = []
-        for asked, values in zip(spec.variables, rows.values, strict=True):
-            variable = asked.observed(values, usable)
+        layout = rows.observed(self.spec, usable)
+        for variable, values in zip(layout.spec.variables, rows.values, strict=True):
             if isinstance(variable, FactorTerm) and self._is_conclusive(rows.batch, len(variable.levels)):
                 assert isinstance(values, Labels)
                 count = rows.batch.length if usable is None else len(usable)
                 guards.check_factor(variable, values.present(usable), count, partial(_where_is, values, rows.batch))
-            variables.append(variable)
-        response = spec.response.observed(rows.response, usable)
-        inputs = {
-            name: input_kind(spec, name, rows.inputs[name]) for name in spec.predictor_inputs + spec.response_inputs
-        }
-        if response is not spec.response or tuple(variables) != spec.variables:
-            spec = replace(spec, response=response, variables=tuple(variables))
-        return Layout.of_every_level(spec, inputs)
+        return layout
 
     def _is_conclusive(self, batch: Batch, levels: int) -> bool:
         """Whether this batch alone is evidence enough to refuse a factor that has this many levels in it."""

@@ -82,6 +82,25 @@ class ModelRows:
             absorbed=[factor.evaluate(scope) for factor in spec.absorbed],
         )
 
+    def observed(self, spec: Spec, usable: Ints | None) -> Layout:
+        """The layout that has a column for every level in the `usable` rows. None stands for all the rows."""
+        assert self.response
+        pairs = zip(spec.variables, self.values, strict=True)
+        variables = tuple([asked.observed(values, usable) for asked, values in pairs])
+        response = spec.response.observed(self.response, usable)
+        names = spec.predictor_inputs + spec.response_inputs
+        inputs = {name: input_kind(spec, name, self.inputs[name]) for name in names}
+        if response is not spec.response or variables != spec.variables:
+            spec = replace(spec, response=response, variables=variables)
+        return Layout.of_every_level(spec, inputs)
+
+    def block(self, layout: Layout, picked: Ints | None) -> Block:
+        """All the rows as one block; or a copy of those `picked`, for which no column of the others is formed."""
+        if picked is None:
+            return _block(layout, self.values, self.response, self.weights, self.batch.length, None)
+        response, weights = (None if each is None else each[picked] for each in (self.response, self.weights))
+        return _block(layout, [column[picked] for column in self.values], response, weights, len(picked), None)  # type: ignore[arg-type]
+
     def blocks_to_sum(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
         """The blocks, each with the row that it starts at. There is one, unless the terms make the batch far wider."""
         cells = (

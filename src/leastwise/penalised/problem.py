@@ -50,14 +50,13 @@ class Penalty:
     def scales(self, moments: Moments, epsilons: Floats) -> Floats:
         """The penalty scale s of each column of [1 X], as in alpha * sum((s * b)^2).
 
-        It is 0 for an unpenalised column and, when standardising, for a constant one.
+        It is 0 for an unpenalised column and, when standardising, for a constant one. The moments may have a first axis
+        for groups, which is kept.
         """
-        scales = np.ones(len(epsilons) - 1)
-        if self.standardize:
-            scales = np.where(moments.varies(epsilons), moments.sd, 0.0)[PREDICTORS]
-        scales[ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
-        scales[list(self.unpenalized)] = 0.0
-        return scales
+        scales = np.where(moments.varies(epsilons), moments.sd, 0.0) if self.standardize else np.ones(moments.sd.shape)
+        scales[..., ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
+        scales[..., list(self.unpenalized)] = 0.0
+        return scales[..., PREDICTORS]
 
     def free_columns(self, moments: Moments, epsilons: Floats) -> Ints:
         """The columns of [1 X] with a slope and no penalty. Beside an unpenalised intercept, a constant has none."""

@@ -96,13 +96,13 @@ class PenalisedSolution(ABC):
     @property
     def _held_out_noise(self) -> float:
         """`noise` from the held-out error, for a fit that cannot tell how far its residuals understate new ones."""
-        curve = self.selection.curve
-        if curve is None:
+        measured = self.selection.mse
+        if measured is None:
             raise LeastwiseError(
                 "With so many columns, intervals rest on the held-out error, which was not measured. "
                 f"Refit with {option('cv', 10)}."
             )
-        return float(curve.mse[curve.chosen(self.selection.rule)] * self.estimate.scaled_weight / self.estimate.n)
+        return measured * self.estimate.scaled_weight / self.estimate.n
 
     @property
     def _free_intercepts(self) -> int:
@@ -194,10 +194,8 @@ class PenalisedParts(FitParts):
     @property
     def mse(self) -> float:
         """The mean squared error at alpha: from the curve if there is one, and otherwise by GCV."""
-        selection = self.solution.selection
-        if selection.curve is None:
-            return float(self.in_y_units(self.solution.gcv))
-        return float(self.in_y_units(selection.curve.mse[selection.curve.chosen(selection.rule)]))
+        measured = self.solution.selection.mse
+        return float(self.in_y_units(self.solution.gcv if measured is None else measured))
 
     @property
     def ols_mse(self) -> float:

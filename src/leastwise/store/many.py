@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,15 +13,20 @@ from leastwise.access import parts_of
 from leastwise.core.bordered_gram import BorderedGram
 from leastwise.core.dd import DD
 from leastwise.core.group_grams import GroupGrams
+from leastwise.core.group_ldl import each_symmetrised
 from leastwise.design import spec
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import names_in
+from leastwise.least_squares.covariances.registry import meats_for
 from leastwise.least_squares.result import OLSFit
 from leastwise.many import members
 from leastwise.many.binding import ResponseLayouts
 from leastwise.many.fits import Fits
 from leastwise.many.grouping import KeyColumn, PassInfo
-from leastwise.many.groups import CHECKSUM, FIRST_COLUMN, GroupCounts, SolvedGroups
+from leastwise.many.groups.members import SolvedGroups
+from leastwise.many.groups.robust import GroupSandwiches
+from leastwise.many.groups.solver import GroupEquations
+from leastwise.many.groups.sums import CHECKSUM, FIRST_COLUMN, GroupCounts
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.responses.solver import BatchedEstimates
 from leastwise.model.fit import Fit
@@ -50,6 +56,25 @@ from leastwise.store import files
 from leastwise.validation.search import AlphaRule, Selection
 
 
+class SandwichesRecord(Record, frozen=True):
+    """Each group's robust covariance of its whitened coefficients, as a lower triangle. `kind` names the meat."""
+
+    kind: Literal["HC0", "HC1", "HC2", "HC3"]
+    triangles: Packed
+
+    @staticmethod
+    def of(sandwiches: GroupSandwiches) -> SandwichesRecord:
+        is_lower = np.tri(sandwiches.matrices.shape[1], dtype=np.bool_)
+        return SandwichesRecord(sandwiches.meat.name, Packed.of(sandwiches.matrices[:, is_lower]))  # type: ignore[arg-type]
+
+    def restore(self, count: int, terms: int) -> GroupSandwiches:
+        matrices = np.zeros((count, terms, terms))
+        triangles = self.triangles.floats((count, terms * (terms + 1) // 2), "robust covariance")
+        matrices[:, np.tri(terms, dtype=np.bool_)] = triangles
+        require(np.isfinite(matrices).all() and (np.linalg.eigvalsh(matrices) > 0).all(), "robust covariance")
+        return GroupSandwiches(meats_for(spec.Roles())[self.kind], each_symmetrised(matrices))
+
+
 class GroupsRecord(Record, frozen=True):
     """The Grams of groups that were solved together, from which loading solves them again.
 
@@ -66,10 +91,14 @@ class GroupsRecord(Record, frozen=True):
     log_weight: Packed
     columns: tuple[str, ...]
     counts: Packed
+    penalties: PenaltiesRecord | None = None
+    robust: SandwichesRecord | None = None
+    calibrations: tuple[CalibrationRecord | None, ...] = ()
 
     @staticmethod
     def of(solved: SolvedGroups) -> GroupsRecord:
-        grams = solved.grams
+        grams = solved.equations.grams
+        penalty = solved.equations.penalty
         is_lower = np.tri(grams.m, dtype=np.bool_)
         counts = solved.counts.table.copy()
         counts[:, CHECKSUM] %= CHECKSUM_MODULUS
@@ -83,6 +112,9 @@ class GroupsRecord(Record, frozen=True):
             log_weight=Packed.of(grams.log_weight),
             columns=solved.counts.columns,
             counts=Packed.of(counts.astype(np.float64)),
+            penalties=PenaltiesRecord.of(penalty, None, list(solved.selections)) if penalty else None,
+            robust=SandwichesRecord.of(solved.sandwiches) if solved.sandwiches else None,
+            calibrations=tuple(map(CalibrationRecord.of, solved.calibrations)),
         )
 
     def restore(self, count: int) -> SolvedGroups:
@@ -101,7 +133,23 @@ class GroupsRecord(Record, frozen=True):
         grams.log_weight[:] = self.log_weight.floats((count,), "weights")
         require((grams.n > 0).all() and (grams.hi[:, 0, 0] > 0).all() and np.isfinite(grams.hi).all(), "cross-products")
         table = self.counts.floats((count, FIRST_COLUMN + len(self.columns)), "counts of rows").astype(np.int64)
-        return SolvedGroups.of(self.layout.restore(), grams, GroupCounts(self.columns, table))
+        equations = GroupEquations(layout=self.layout.restore(), grams=grams)
+        selections = self.penalties.selections() if self.penalties else []
+        if self.penalties:
+            require(self.penalties.suits(count, m - 1) and not (self.robust or self.penalties.net()), "penalty")
+            alphas = np.array([selection.alpha for selection in selections])
+            equations = replace(
+                equations, penalty=self.penalties.penalty(intercept=self.layout.intercept), alphas=alphas
+            )
+        require(len(self.calibrations) in (0, count), "intervals")
+        return SolvedGroups(
+            equations=equations,
+            counts=GroupCounts(self.columns, table),
+            estimates=equations.solved(),
+            selections=selections,
+            sandwiches=self.robust.restore(count, m - 2 + int(self.layout.intercept)) if self.robust else None,
+            calibrations=list(map(restored_calibration, self.calibrations)),
+        )
 
 
 class BorderedRecord(Record, frozen=True):
@@ -174,7 +222,7 @@ class EstimatesRecord(Record, frozen=True):
 
 
 class ChoiceRecord(Record, frozen=True):
-    """One response's alpha, and what it was chosen or measured by."""
+    """One member's alpha, and what it was chosen or measured by."""
 
     alpha: NotNegative
     curve: CurveRecord | None = None
@@ -182,7 +230,7 @@ class ChoiceRecord(Record, frozen=True):
 
 
 class PenaltiesRecord(Record, frozen=True):
-    """What the responses' penalties and searches have in common, and then each one's choice. Ridge has no l1_ratio."""
+    """What the members' penalties and searches have in common, and then each one's choice. Ridge has no l1_ratio."""
 
     standardize: bool
     penalize_intercept: bool
@@ -220,6 +268,11 @@ class PenaltiesRecord(Record, frozen=True):
             positive=net.positive if net else False,
             orders_ties=net.orders_ties if net else False,
         )
+
+    def suits(self, count: int, columns: int) -> bool:
+        """Whether it is of `count` members, with so many columns in [1 X]."""
+        has_curves = {choice.curve is not None for choice in self.choices}
+        return len(self.choices) == count and len(has_curves) == 1 and all(k < columns for k in self.unpenalized)
 
     def penalty(self, *, intercept: bool) -> Penalty:
         return Penalty(
@@ -288,9 +341,7 @@ class ResponsesRecord(Record, frozen=True):
         require(read.union(layout.spec.predictor_inputs) <= self.inputs.keys(), "inputs")
         require(len(self.calibrations) in (0, count), "intervals")
         penalties = self.penalties
-        require(
-            not penalties or (len(penalties.choices) == count and all(k < q for k in penalties.unpenalized)), "penalty"
-        )
+        require(not penalties or penalties.suits(count, q), "penalty")
         return SolvedResponses(
             layouts=ResponseLayouts(common=layout, responses=responses, inputs=self.inputs),
             counts=self.rows.restore(),
@@ -437,7 +488,8 @@ def _verify(joint: members.JointFit, parts: members.FitsParts) -> None:
     """Raise Damaged unless a joint fit's members are of the kind, and for the responses, that the heading gives."""
     solved = joint.solved
     if isinstance(solved, SolvedGroups):
-        require(parts.kind is OLSFit and parts.responses == (solved.layout.spec.response.name,), "runs")
+        is_of_kind = parts.kind is (RidgeFit if solved.selections else OLSFit)
+        require(is_of_kind and parts.responses == (solved.layout.spec.response.name,), "runs")
         return
     kind: type[Fit] = OLSFit
     if solved.penalty:

@@ -174,10 +174,13 @@ def dependence(residuals: Floats, pieces: list[Piece], plan: FoldPlan | None) ->
         return 0.0
     centred = (residuals - residuals.mean()) / extent
     with_next = centred[1:] * centred[: len(centred) - 1]
-    correlation = float(np.mean(with_next[is_separated]) / np.mean(np.square(centred)))
-    if correlation > max(_CLEARLY_POSITIVE, _CRITICAL_Z / math.sqrt(pairs)):
-        return min(correlation, 1.0)
-    return 0.0
+    return float(if_clearly_positive(np.mean(with_next[is_separated]) / np.mean(np.square(centred)), pairs))
+
+
+def if_clearly_positive(correlation: Any, pairs: Any) -> Floats:
+    """Each lag-one correlation, from so many `pairs` of rows, or 0 where it is small or could be chance."""
+    is_clear = correlation > np.maximum(_CLEARLY_POSITIVE, _CRITICAL_Z / np.sqrt(pairs))
+    return np.where(is_clear, np.minimum(correlation, 1.0), 0.0)
 
 
 def _separates_neighbours(pieces: list[Piece], plan: FoldPlan | None) -> Bools:

@@ -48,10 +48,13 @@ class Losses:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LossSums:
-    """By candidate, weighted sums over some units: of the losses, their squares, and each times the reference's."""
+    """By candidate, weighted sums over some units: of the losses, their squares, and each times the reference's.
+
+    Here and in `Losses`, the arrays may have a first axis for many models.
+    """
 
     units: int
-    weight: float
+    weight: Any
     losses: Floats
     squares: Floats
     times_reference: Floats
@@ -59,13 +62,13 @@ class LossSums:
     @staticmethod
     def of(losses: Floats, weights: Floats, reference: int) -> LossSums:
         """Sum the (units, candidates) `losses`, which are overwritten."""
-        total, times_reference = np.array([weights, weights * losses[:, reference]]) @ losses
+        sums = np.stack([weights, weights * losses[..., reference]], axis=-2) @ losses
         return LossSums(
-            units=len(weights),
-            weight=weights.sum(),
-            losses=total,
-            squares=weights @ np.square(losses, out=losses),
-            times_reference=times_reference,
+            units=weights.shape[-1],
+            weight=weights.sum(axis=-1),
+            losses=sums[..., 0, :],
+            squares=(weights[..., None, :] @ np.square(losses, out=losses))[..., 0, :],
+            times_reference=sums[..., 1, :],
         )
 
     def __add__(self, other: LossSums) -> LossSums:
@@ -78,19 +81,20 @@ class LossSums:
         )
 
     def averaged(self, reference: int) -> Losses:
-        mse = self.losses / self.weight
-        squares = self.squares / self.weight
-        squared_gaps = squares - 2 * (self.times_reference / self.weight) + squares[reference]
+        weight = np.asarray(self.weight)[..., None]
+        mse = self.losses / weight
+        squares = self.squares / weight
+        squared_gaps = squares - 2 * (self.times_reference / weight) + squares[..., [reference]]
         variance = np.maximum(squares - mse**2, 0.0)
-        gap_variance = np.maximum(squared_gaps - (mse - mse[reference]) ** 2, 0.0)
+        gap_variance = np.maximum(squared_gaps - (mse - mse[..., [reference]]) ** 2, 0.0)
         df = self.units - 1 or np.nan  # one split gives no variance
         return Losses(units=self.units, mse=mse, se=np.sqrt(variance / df), gap_se=np.sqrt(gap_variance / df))
 
 
 def pooled_over_folds(mse: Floats, weights: Floats, reference: int) -> Losses:
     """Average the (folds, candidates) `mse` by the folds' total `weights`. `mse` is overwritten."""
-    wins = np.count_nonzero(mse < mse[:, [reference]], axis=0)
-    sums = LossSums.of(mse, weights / weights.max(), reference)
+    wins = np.count_nonzero(mse < mse[..., [reference]], axis=-2)
+    sums = LossSums.of(mse, weights / weights.max(axis=-1, keepdims=True), reference)
     return replace(sums.averaged(reference), wins=wins)
 
 

@@ -32,7 +32,15 @@ class AlphaRule(Enum):
     """The rule that chooses alpha from a curve. Each value is the keyword that asks for it."""
 
     MIN = "min"  # the least error
-    ONE_SE = "1se"  # the largest alpha within one standard error of the least
+    ONE_SE = "1se"  # the largest alpha within one standard error of the least (Breiman et al., 1984)
+
+    def chosen(self, alphas: Floats, mse: Floats, se: Floats) -> Ints:
+        """The position of the chosen alpha along the last axis. One whose `mse` is NaN is never chosen."""
+        best: Ints = np.where(np.isnan(mse), np.inf, mse).argmin(axis=-1)
+        if self is AlphaRule.MIN:
+            return best
+        limit = np.take_along_axis(mse + np.nan_to_num(se), best[..., None], axis=-1)
+        return np.asarray(np.where(mse <= limit, alphas, -np.inf).argmax(axis=-1))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,12 +62,8 @@ class Curve:
     wins: Ints | None = None
 
     def chosen(self, rule: AlphaRule) -> int:
-        """The position in `alphas` of the least error, or by the one-standard-error rule (Breiman et al., 1984)."""
-        best = int(np.nanargmin(self.mse))
-        if rule is AlphaRule.MIN:
-            return best
-        is_near_best = self.mse <= self.mse[best] + np.nan_to_num(self.se[best])
-        return int(np.where(is_near_best, self.alphas, -np.inf).argmax())
+        """The position in `alphas` that the rule chooses."""
+        return int(rule.chosen(self.alphas, self.mse, self.se))
 
     @property
     def is_still_falling(self) -> bool:
@@ -123,6 +127,11 @@ class Selection:
         return self.curve if self.is_tuned else None
 
     @property
+    def mse(self) -> float | None:
+        """The curve's error at alpha, or None if there is no curve."""
+        return float(self.curve.mse[self.curve.chosen(self.rule)]) if self.curve else None
+
+    @property
     def is_held_out(self) -> bool:
         return self.curve is not None and self.curve.scheme.holds_out
 
@@ -173,6 +182,20 @@ class Search:
             alpha=alpha, is_tuned=self.alpha is None, rule=self.rule, is_default_grid=alphas is None, curve=curve
         )
         return selection, error
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FinishedSearch(Search):
+    """A search that has been made, for a fit that was one of many."""
+
+    selection: Selection
+
+    @staticmethod
+    def of(selection: Selection) -> FinishedSearch:
+        return FinishedSearch(alpha=selection.alpha, scheme=None, selection=selection)
+
+    def select(self, validator: Validator) -> tuple[Selection, float]:
+        return self.selection, 0.0
 
 
 def require_few_alphas(alphas: Any, responses: int = 1) -> None:

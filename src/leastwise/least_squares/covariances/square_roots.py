@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from leastwise.least_squares.covariances.satterthwaite import DegreesOfFreedom
     from leastwise.passes.level_sums import Nesting
 
-_WEAK = 1e-5  # a direction with less than this share of the meat would keep under 11 digits
+WEAK = 1e-5  # a direction with less than this share of the meat would keep under 11 digits
 _NEGLIGIBLE = 1e-28  # one with less than this share is what rounding the residuals leaves
 
 NEARLY_ONE = 0.98  # a leverage that leaves the residuals next to nothing of the errors, unless a meat makes up for it
@@ -94,7 +94,7 @@ def weak_axes(meat: Floats, axes: Axes | None) -> WeakAxes | None:
     from scipy.linalg import solve_triangular
 
     size = axis_scales(meat, axes)
-    root, order = pivoted_cholesky(meat / size / size[:, None], _WEAK)
+    root, order = pivoted_cholesky(meat / size / size[:, None], WEAK)
     count = len(root)
     is_left = size[order[count:]] ** 2 > 2 * _NEGLIGIBLE * size.max(initial=0.0) ** 2
     if not count or not is_left.any():

@@ -1,54 +1,31 @@
-"""Least squares in many groups, summed in one pass and solved together."""
+"""The Grams and the counts of many groups, from one pass."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from leastwise.adding import added
-from leastwise.core import solve
-from leastwise.core.block import Block
-from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
-from leastwise.core.dd import DD
-from leastwise.core.gram import Moments
 from leastwise.core.group_grams import (
-    GroupFactors,
     GroupGrams,
     SortedRows,
-    factors_of,
-    fitted_by_group,
-    moments_of,
-    padded_rows,
 )
 from leastwise.core.grouping import sorted_by_code
-from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.simd import as_input
+from leastwise.core.jit import Bools, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError
-from leastwise.estimation.fit_statistics import extrapolation_limits
-from leastwise.estimation.least_squares import least_squares
-from leastwise.estimation.rounded_decimals import TINY_BESIDE_SD, may_be_rounded
-from leastwise.least_squares.covariances.classical import Classical
-from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.chunks import MAX_FITS, check_fits
 from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, label_of
-from leastwise.many.responses.solver import BatchedEstimates
-from leastwise.many.statistics import MemberStatistics, least_squares_statistics, total_squares_by_group
 from leastwise.passes.audit import CHECKSUM_MODULUS, Audit, Counts, audit, missing_cells
 from leastwise.passes.folds import scrambled
-from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.passes.model_rows import ModelRows, kind_of
-from leastwise.sources.columns import Batch, Labels
-from leastwise.threads import ordered_map, thread_count
+from leastwise.passes.model_rows import ModelRows
+from leastwise.sources.columns import Batch, Column, Labels
+from leastwise.threads import ordered_map
 
 READ, DROPPED, WEIGHTLESS, CHECKSUM, FIRST_COLUMN = range(5)  # the table's columns; the rest count missing cells
-
-_ROWS_A_THREAD = 4_096  # the fewest that are worth one
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +56,10 @@ class GroupCounts:
             unused_checksum=row[CHECKSUM] % CHECKSUM_MODULUS,
         )
 
-    def add_batch(self, spec: Spec, audited: Audit, grouping: Grouping, slots: Ints) -> None:
+    def add_batch(self, spec: Spec, batch: GroupedBatch, slots: Ints) -> None:
         """Add a batch's counts, in place. Its group g is at row slots[g] of the table."""
-        codes = grouping.codes
+        audited = batch.audited
+        codes = batch.grouping.codes
 
         def add(column: int, rows: Bools | Ints | slice) -> None:
             self.table[slots, column] += np.bincount(codes[rows] + 1, minlength=len(slots) + 1)[1:]
@@ -139,19 +117,43 @@ class GroupTotals:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SortedBatch:
-    """A batch that has been audited, and whose usable rows are indexed by group."""
+class GroupedBatch:
+    """An audited batch, and its rows' groups. `codes` are those of the `grouping`, or NO_GROUP for an unusable row."""
 
-    layout: Layout
     audited: Audit
     grouping: Grouping
+    codes: Ints
+
+    @staticmethod
+    def of(spec: Spec, batch: Batch, columns: dict[str, Column], grouping: Grouping) -> GroupedBatch:
+        """Evaluate a spec on a batch's `columns`. It raises LeastwiseError at a bad cell in any group."""
+        audited = audit(
+            spec, ModelRows.of(spec, replace(batch, read={name: columns[name] for name in spec.needs()}.copy))
+        )
+        codes = grouping.codes
+        if audited.usable is not None:
+            codes = np.full(batch.length, NO_GROUP)
+            codes[audited.usable] = grouping.codes[audited.usable]
+        return GroupedBatch(audited=audited, grouping=grouping, codes=codes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SortedBatch:
+    """A batch whose usable rows are indexed by group."""
+
+    layout: Layout
+    grouped: GroupedBatch
     rows: SortedRows
     pass_info: PassInfo
 
 
+class HasLevels(LeastwiseError):
+    """The signal that a variable has proved to be a factor."""
+
+
 @dataclass(frozen=True)
 class SumByGroup:
-    """The job that sums each group's Gram. It raises LeastwiseError at a factor, or at a bad cell in any group."""
+    """The job that sums each group's Gram. It raises HasLevels at a factor, and LeastwiseError at any bad cell."""
 
     spec: Spec
     by: tuple[str, ...]
@@ -166,38 +168,19 @@ class SumByGroup:
     def _sorted(self, batch: Batch) -> _SortedBatch:
         if isinstance(batch, FaultyBatch) and batch.faults:
             raise LeastwiseError(min(batch.faults.values()))
-        spec = self.spec
         columns = batch.read()
-        rows = ModelRows.of(spec, replace(batch, read={name: columns[name] for name in spec.needs()}.copy))
-        if any(isinstance(values, Labels) for values in rows.values):
-            raise LeastwiseError("Each group has levels of its own, so they cannot be summed in one array.")
-        audited = audit(spec, rows)
         grouping = Grouping.of([columns[name] for name in self.by], batch.length)
-        codes = grouping.codes
-        if audited.usable is not None:
-            codes = np.full(batch.length, NO_GROUP)
-            codes[audited.usable] = grouping.codes[audited.usable]
-        layout = _observed(spec, rows)
-        assert rows.response
-        block = Block((*layout.columns(rows.values), as_dense(rows.response)), batch.length)
-        values, low_parts = padded_rows(block)
-        order, starts = sorted_by_code(codes, len(grouping.values))
-        weights = as_input(rows.weights)
+        grouped = GroupedBatch.of(self.spec, batch, columns, grouping)
+        rows = grouped.audited.rows
+        if any(isinstance(values, Labels) for values in rows.values):
+            raise HasLevels("Each group has levels of its own, so they cannot be summed in one array.")
+        layout = rows.observed(self.spec, None)
         return _SortedBatch(
             layout=layout,
-            audited=audited,
-            grouping=grouping,
-            rows=SortedRows(values=values, low_parts=low_parts, weights=weights, order=order, starts=starts),
+            grouped=grouped,
+            rows=SortedRows.of(rows.block(layout, None), grouped.codes, len(grouping.values)),
             pass_info=PassInfo.of(batch, columns, self.by, grouping),
         )
-
-
-def _observed(spec: Spec, rows: ModelRows) -> Layout:
-    assert rows.response
-    variables = tuple(asked.observed(values, None) for asked, values in zip(spec.variables, rows.values, strict=True))
-    inputs = {name: kind_of(rows.inputs[name]) for name in spec.predictor_inputs + spec.response_inputs}
-    observed = replace(spec, response=spec.response.observed(rows.response, None), variables=variables)
-    return Layout.of_every_level(observed, inputs)
 
 
 class _RunningSums:
@@ -213,15 +196,13 @@ class _RunningSums:
         self._by_value: dict[tuple[int | str, ...], int] = {}
 
     def add(self, batch: _SortedBatch) -> None:
-        """Add a batch. Threads divide the groups, so the sums have the same bits for any number of threads."""
-        if batch.audited.counts.used:
+        if batch.grouped.audited.counts.used:
             self._layout = self._layout.merged(batch.layout) if self._has_rows else batch.layout
             self._has_rows = True
         self._pass_info = added((self._pass_info, batch.pass_info))
-        slots = self._slots(batch.grouping.values)
-        self._counts.add_batch(self._layout.spec, batch.audited, batch.grouping, slots)
-        for _ in ordered_map(partial(self._grams.add_rows, batch.rows, slots), _ranges_by_thread(batch.rows.starts)):
-            pass
+        slots = self._slots(batch.grouped.grouping.values)
+        self._counts.add_batch(self._layout.spec, batch.grouped, slots)
+        self._grams.add_rows(batch.rows, slots)
 
     def sums(self) -> GroupTotals:
         assert self._pass_info
@@ -250,127 +231,3 @@ class _RunningSums:
             self._grams = self._grams.with_room_for(room)
             self._counts = self._counts.with_room_for(room)
         return np.array(slots, dtype=np.int64)
-
-
-def _ranges_by_thread(starts: Ints) -> list[range]:
-    """A range of groups for each thread, all with about the same number of rows."""
-    count = max(min(thread_count(), int(starts[-1]) // _ROWS_A_THREAD), 1)
-    ends = [*starts.searchsorted(starts[-1] * np.arange(1, count) // count).tolist(), len(starts) - 1]
-    return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def moments_by_group(grams: GroupGrams) -> Moments:
-    """The columns' moments, with a first axis for the groups."""
-    moments = moments_of(grams)
-    weight = grams.hi[:, ONES, ONES, None]
-    return Moments(weight=weight, mean=moments.mean, sd=moments.sd, low=grams.low, high=grams.high)  # type: ignore[arg-type]
-
-
-def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) -> BatchedEstimates:
-    """Solve each group's normal equations from the LDL' factor of its Gram, in O(groups m^3).
-
-    A group without rows, or that needs scaling or a look at its decimals, has an infinite error.
-    """
-    has_intercept = layout.spec.has_intercept
-    with np.errstate(all="ignore"):
-        rounding = np.hypot(moments.mean, moments.sd) * moments.allowance(layout.epsilons()) * np.sqrt(moments.weight)
-        factors = factors_of(grams if has_intercept else grams.about_zero(), rounding, intercept=has_intercept)
-        is_kept = factors.pivots[:, PREDICTORS] > 0
-        slopes = DD(0.0 - factors.y_hi[:, PREDICTORS], 0.0 - factors.y_lo[:, PREDICTORS])
-        coef = slopes.hi.copy()
-        coef[:, ONES] = 0.0 - factors.constants[:, RESPONSE]
-        error = np.where(
-            grams.is_ordinary & ~_may_be_aliased(grams, moments, factors), _worst_errors(factors, coef, grams.n), np.inf
-        )
-        return BatchedEstimates(
-            slopes=slopes,
-            coef=np.where(is_kept, coef, np.nan),
-            deviations=np.sqrt(factors.variances),
-            rss=factors.pivots[:, RESPONSE],
-            explained=np.square(factors.whitened_coef[:, SLOPES]).sum(axis=1),
-            rank=is_kept.sum(axis=1, dtype=np.float64),
-            error=np.nan_to_num(error, nan=np.inf, posinf=np.inf),
-        )
-
-
-def _may_be_aliased(grams: GroupGrams, moments: Moments, factors: GroupFactors) -> Bools:
-    """The groups with a tiny pivot and long decimals, as `estimation.rounded_decimals` looks for."""
-    pivots = factors.pivots[:, X_COLUMNS]
-    limits = np.square(TINY_BESIDE_SD * moments.sd[:, X_COLUMNS]) * moments.weight
-    is_tiny: Bools = np.asarray(((pivots > 0) & (pivots < limits)).any(axis=1))
-    values = np.array([each[is_tiny, X_COLUMNS] for each in (grams.low, grams.high, grams.origin)])
-    is_tiny[is_tiny] = may_be_rounded(values).any(axis=(0, 2))
-    return is_tiny
-
-
-def _worst_errors(factors: GroupFactors, coef: Floats, rows: Ints) -> Floats:
-    """Each group's largest relative error, among those of its variances, its RSS and its coefficients."""
-    of_variances = solve.variance_error_bounds(factors.pivots, factors.pivot_error)
-    rss = factors.pivots[:, RESPONSE].copy()
-    y_error = factors.pivot_error[:, RESPONSE]
-    is_saturated = (rss == 0) & (rows <= np.count_nonzero(factors.pivots, axis=1))  # so its RSS is truly zero
-    squared_errors = factors.variances * (of_variances * y_error)[:, None]
-    of_rss, of_coef = solve.relative_errors(rss, np.where(is_saturated, 0.0, y_error), coef, squared_errors)
-    return np.asarray(np.maximum.reduce([of_variances, of_rss, of_coef]))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SolvedGroups:
-    """The least-squares fits of groups that were solved together. They share one `layout`, which has no factor."""
-
-    layout: Layout
-    grams: GroupGrams
-    counts: GroupCounts
-    estimates: BatchedEstimates
-
-    @staticmethod
-    def of(layout: Layout, grams: GroupGrams, counts: GroupCounts) -> SolvedGroups:
-        estimates = least_squares_by_group(grams, moments_by_group(grams), layout)
-        return SolvedGroups(layout=layout, grams=grams, counts=counts, estimates=estimates)
-
-    def take(self, groups: Ints) -> SolvedGroups:
-        return SolvedGroups(
-            layout=self.layout,
-            grams=self.grams.take(groups),
-            counts=self.counts.take(groups),
-            estimates=self.estimates.take(groups),
-        )
-
-    def statistics(self) -> MemberStatistics:
-        are_frequencies = self.layout.spec.roles.weights_are_frequencies
-        return least_squares_statistics(
-            self.layout,
-            self.estimates,
-            total_squares_by_group(moments_by_group(self.grams), self.layout),
-            n=np.round(self.grams.hi[:, ONES, ONES]) if are_frequencies else self.grams.n.astype(np.float64),
-            dropped=self.counts.table[:, DROPPED].astype(np.float64),
-            residual_scale=1.0,
-        )
-
-    def parts(self, group: int) -> OLSParts:
-        """The parts of one group's fit, by the code that fits one Gram, which repeats the same arithmetic."""
-        counts = replace(self.counts.of_group(group), is_of_a_group=self.layout.spec.where is not None)
-        grams = Grams(self.layout, {ALL_ROWS: self.grams.gram(group)}, counts, decimal_epsilons=np.zeros(self.grams.m))
-        fitted = least_squares(grams, None)
-        return OLSParts(
-            layout=self.layout,
-            counts=grams.counts,
-            estimate=fitted.estimate,
-            error=fitted.error,
-            log_weight=grams.total.log_weight,
-            covariance=Classical(fitted.estimate),
-        )
-
-    @property
-    def is_aliased(self) -> Bools:
-        return np.asarray(np.isnan(self.estimates.coef[:, SLOPES]).any(axis=1))
-
-    def fitted(self, block: Block, groups: Ints) -> tuple[Floats, Bools]:
-        """Each row's fitted value by its group's model, and which cells are far out, as `Estimate.far_outside`."""
-        values, low_parts = padded_rows(block)
-        origin = self.grams.origin if self.layout.spec.has_intercept else np.zeros(self.grams.origin.shape)
-        exact = DD.of(values) if low_parts is None else DD(values, low_parts)
-        fitted = fitted_by_group(exact, groups, origin, self.estimates.slopes)
-        low, high = extrapolation_limits(self.grams.low[:, X_COLUMNS], self.grams.high[:, X_COLUMNS])
-        x = values[:, ONES + 1 : block.m]
-        return fitted, (x < low[groups]) | (x > high[groups])

@@ -8,43 +8,36 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.bordered_gram import BorderedGram
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.gram import FLOAT64_CANCELLATION
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import project
 from leastwise.design.layout import Layout, without_dropped
-from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import least_squares
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.binding import ResponseLayouts
 from leastwise.many.responses.solver import BatchedEstimates
-from leastwise.many.statistics import MemberStatistics, TotalSquares, least_squares_statistics, term_columns
+from leastwise.many.statistics import MemberStatistics, TotalSquares, least_squares_statistics, penalised_statistics
+from leastwise.model.covariance import critical
 from leastwise.model.intervals import NO_CALIBRATION, LazyCalibration
 from leastwise.model.parts import FitParts
+from leastwise.model.prediction import BlockOutput, PieceOutput, evaluate_piece
+from leastwise.model.predictor import Request
 from leastwise.passes.audit import Counts
+from leastwise.passes.dataset import Piece
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge import fitting
 from leastwise.penalised.ridge.solution import RidgeParts
-from leastwise.validation.schemes import Validator
-from leastwise.validation.search import Search, Selection
+from leastwise.validation.search import FinishedSearch, Selection
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _FinishedSearch(Search):
-    """A search that has been made."""
-
-    selection: Selection
-
-    def select(self, validator: Validator) -> tuple[Selection, float]:
-        return self.selection, 0.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -102,22 +95,12 @@ class SolvedResponses:
         if self.penalty is None:
             scale = y_scale * gram.coordinates.weight_scale
             return least_squares_statistics(self.layout, estimates, total, n=n, dropped=dropped, residual_scale=scale)
-        mse = fit_statistics.gcv(estimates.rss, self.n - estimates.rank, n=self.n, weight=gram.scaled_weight)
-        for k, selection in enumerate(self.selections):
-            if selection.curve:
-                mse[k] = selection.curve.mse[selection.curve.chosen(selection.rule)]
-        with np.errstate(over="ignore"):
-            mse = mse / y_scale / y_scale
-        terms = term_columns(self.layout)
-        return MemberStatistics.of(
-            self.layout.names[terms],
-            estimates.coef[:, terms],
-            n=n,
-            dropped=dropped,
-            r2=fit_statistics.r_squared(estimates.rss, total.tss),
-            alpha=np.array([selection.alpha for selection in self.selections]),
-            mse=mse,
+        weight = gram.scaled_weight
+        statistics = penalised_statistics(
+            self.layout, estimates, total, self.selections, n=n, dropped=dropped, weight=weight
         )
+        with np.errstate(over="ignore"):
+            return replace(statistics, mse=statistics.mse / y_scale / y_scale)
 
     def parts(self, response: int) -> FitParts:
         """The parts of one response's fit, by the code for one Gram. All but a lasso take the slopes held here."""
@@ -139,7 +122,7 @@ class SolvedResponses:
                 estimate=estimate, log_weight=self.gram.log_weight, covariance=Classical(estimate), **common
             )
         selection = self.selections[response]
-        search = _FinishedSearch(alpha=selection.alpha, scheme=None, selection=selection)
+        search = FinishedSearch.of(selection)
         if self.net:
             from leastwise.penalised.lasso.fitting import from_grams
             from leastwise.penalised.lasso.result import LassoParts
@@ -174,6 +157,33 @@ class SolvedResponses:
         is_dropped = np.asarray((self.estimates.coef == 0).all(axis=0))
         is_dropped[list(self.penalty.unpenalized)] = False
         return without_dropped(layout, is_dropped, gram.coordinates, gram.moments())
+
+    def can_answer(self, request: Request) -> Bools:
+        """The responses for which `evaluate_piece` is right: all or none. Penalised ones share no intervals."""
+        has_intervals = self.penalty is None and request.method != "empirical" and self.n > self.estimates.rank[0]
+        return np.full(self.gram.count, request.interval is None or has_intervals)
+
+    def evaluate_piece(self, piece: Piece, request: Request, weights: Floats, *, watch_range: bool) -> PieceOutput:
+        """The request's outputs for each response in turn. They share X, so the first tells which rows have none."""
+        first = self._first_estimate
+
+        def compute(block: Block, _offset: Floats | float) -> BlockOutput:
+            fitted = self.fitted(block)
+            if request.interval is None:
+                return BlockOutput(fitted)
+            variances = first.whitened_lengths(block)
+            if request.interval == "prediction":
+                variances += 1 / first.coordinates.scale_weights(weights)
+            sigma = np.sqrt(self.estimates.rss / first.df_resid) / self.gram.coordinates.scale[self.gram.q :]
+            half_widths = np.outer(np.sqrt(variances), critical(request.level, first.df_resid) * sigma)
+            ends = np.stack([fitted, fitted - half_widths, fitted + half_widths], axis=-1)
+            return BlockOutput(ends.reshape(block.n, len(request.outputs) * len(sigma)))
+
+        return evaluate_piece(first, compute, piece, watch_range=watch_range)
+
+    @cached_property
+    def _first_estimate(self) -> Estimate:
+        return self.parts(0).estimate
 
     def fitted(self, block: Block) -> Floats:
         """The (n, responses) fitted values of a block of X, by one product in float64 unless that would cancel."""

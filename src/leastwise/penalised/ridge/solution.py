@@ -25,7 +25,7 @@ from leastwise.penalised.solution import CoefficientPath, PenalisedParts, Penali
 from leastwise.validation import reading
 from leastwise.validation.row_splits import RowSplits
 
-_FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
+FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,7 +56,7 @@ class RidgeSolution(PenalisedSolution):
     def gcv(self) -> float:
         estimate = self.estimate
         alpha = self.selection.alpha
-        if estimate.df_resid > _FEW_DF or not alpha:
+        if estimate.df_resid > FEW_DF or not alpha:
             return estimate.gcv
         return float(self.spectrum.gcv(estimate.n, estimate.scaled_weight, np.array([alpha]))[0])
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ _LEAST_LOST_WITHOUT_NOISE = 1e-4
 _HEAVIEST = 1e3
 _BELOW_BEST = 0.1  # it also starts at this share of any component's best alpha
 _LEAST_NOISE = 1e-16  # beside y's sum of squares
-_FEWEST_ALPHAS = 100
+FEWEST_ALPHAS = 100
 _ALPHAS_A_DECADE = 4
 
 REFINEMENTS = 2
@@ -166,14 +167,9 @@ class Spectrum:
         return np.asarray(self.ols_df_resid(n) + self.residual_factors(alphas).sum(axis=0))
 
     def error_df(self, n: int, alphas: Floats) -> Floats:
-        """The degrees of freedom of the RSS (Satterthwaite, 1946): trace(M)^2 / trace(M^2), with M = (I - H)^2.
-
-        They are n - p at alpha 0, and not near 0 when p > n.
-        """
-        ols_df = self.ols_df_resid(n)
+        """The `error_df` at each alpha."""
         shares = np.square(self.residual_factors(alphas))
-        with np.errstate(invalid="ignore"):
-            return np.asarray((ols_df + shares.sum(axis=0)) ** 2 / (ols_df + np.square(shares).sum(axis=0)))
+        return error_df(self.ols_df_resid(n), shares.sum(axis=0), np.square(shares).sum(axis=0))
 
     def gcv(self, n: int, weight: float, alphas: Floats) -> Floats:
         """Generalised cross-validation at each alpha, for n rows of this total weight."""
@@ -185,24 +181,39 @@ class Spectrum:
         values = self.values[self.values > 0]
         signal = self.signal[self.values > 0]
         if not len(values):
-            return np.geomspace(_LEAST_LOST, _HEAVIEST, _FEWEST_ALPHAS)
-        low = max((values * self._least_shares(n, signal)).min(), self.least_alpha)
-        high = _HEAVIEST * values.max()
+            return np.geomspace(_LEAST_LOST, _HEAVIEST, FEWEST_ALPHAS)
+        low, high = grid_limits(values, signal, self.rss, self.ols_df_resid(n))
+        low = max(low, self.least_alpha)
         if not 0 < low < high < np.inf:
             raise out_of_range()
-        decades = np.log10(high) - np.log10(low)
-        return np.geomspace(low, high, max(_FEWEST_ALPHAS, int(_ALPHAS_A_DECADE * decades)))
+        return np.geomspace(low, high, int(grid_length(low, high)))
 
-    def _least_shares(self, n: int, signal: Floats) -> Floats | float:
-        """The least alpha / s^2 worth trying for each component.
 
-        One is best served by alpha = s^2 * noise / signal^2, so a close fit needs a small alpha.
-        """
-        df = self.ols_df_resid(n)
-        noise = max(self.rss / df, _LEAST_NOISE * float(signal @ signal)) if df > 0 else 0.0
-        if not noise:
-            return _LEAST_LOST_WITHOUT_NOISE
-        return np.minimum(_BELOW_BEST * noise / np.maximum(signal**2, noise), _LEAST_LOST)
+def error_df(ols_df: Any, squares: Floats, fourth_powers: Floats) -> Floats:
+    """The degrees of freedom of the RSS (Satterthwaite, 1946): trace(M)^2 / trace(M^2), with M = (I - H)^2.
+
+    It takes the sums of the residual factors' powers. They are n - p at alpha 0, and not near 0 when p > n.
+    """
+    with np.errstate(invalid="ignore"):
+        return np.asarray((ols_df + squares) ** 2 / (ols_df + fourth_powers))
+
+
+def grid_limits(values: Floats, signal: Floats, rss: Any, df: Any) -> tuple[Any, Any]:
+    """The ends of the default grid, from a spectrum and least squares. All may have a first axis for many models.
+
+    A component is best served by alpha = s^2 * noise / signal^2, so a close fit needs a small alpha.
+    """
+    squares = np.square(signal)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        noise = np.where(df > 0, np.maximum(np.divide(rss, df), _LEAST_NOISE * squares.sum(axis=-1)), 0.0)[..., None]
+        shares = np.minimum(_BELOW_BEST * noise / np.maximum(squares, noise), _LEAST_LOST)
+    least = (values * np.where(noise == 0, _LEAST_LOST_WITHOUT_NOISE, shares)).min(axis=-1)
+    return least, _HEAVIEST * values.max(axis=-1)
+
+
+def grid_length(low: Any, high: Any) -> Any:
+    """The number of alphas in a default grid with these ends."""
+    return np.maximum(FEWEST_ALPHAS, np.floor(_ALPHAS_A_DECADE * (np.log10(high) - np.log10(low))))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
