@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 from leastwise.penalised.lasso.elastic_net import Quadratic
 from leastwise.penalised.lasso.rows import PathPoint, TrainingRows
 from leastwise.threads import ordered_map
@@ -27,6 +27,9 @@ _OBJECTIVE_ROUNDING = 1e-16  # relative to y's mean square
 _SWEEPS_BEFORE_DIRECT = 100  # or as many as there are swept columns, after which those are solved directly
 _MOST_SOLVED = 2_000  # columns
 _SWEEPS_PER_CHECK = 20
+_COST_OF_A_COLUMN = 10.0  # in stored entries
+_WORTH_REPEATING = 2.0  # times a sweep's mean gain for its cost
+_STILL_WORTH_REPEATING = 0.02
 _SWEEPS_PER_ZERO_VISIT = 5
 
 
@@ -155,10 +158,16 @@ class DescentSolver:
 
     def _sweep(self, swept: Ints, l1: Floats, l2: Floats, tolerance: float) -> int:
         training = self.training
-        residuals = self.residuals.copy()
-        along_free = np.zeros(training.free_coef.shape[1])
-        least_sign = training.tie_broken_rates.least_sign
-        count = _descend(self._columns, swept.copy(), l1, l2, least_sign, tolerance, self.values, residuals, along_free)
+        state = _Descent(
+            l1=l1,
+            l2=l2,
+            least_sign=training.tie_broken_rates.least_sign,
+            values=self.values,
+            residuals=self.residuals.copy(),
+            along_free=np.zeros(training.free_coef.shape[1]),
+            gains=np.empty(len(l1)),
+        )
+        count = _descend(self._columns, swept.copy(), state, tolerance)
         self.residuals = training.residuals(self.values)
         self._gradient = None
         return count
@@ -180,7 +189,7 @@ class DescentSolver:
             self.residuals = residuals
 
 
-@helper
+@inlined
 def _gradient(columns: _StoredColumns, j: int, residuals: Floats, along_free: Floats) -> float:
     total = 0.0
     for k in range(columns.starts[j], columns.starts[j + 1]):
@@ -191,7 +200,7 @@ def _gradient(columns: _StoredColumns, j: int, residuals: Floats, along_free: Fl
     return float(total * columns.inv_norm[j])
 
 
-@helper
+@inlined
 def _update_residuals(columns: _StoredColumns, j: int, change: float, residuals: Floats, along_free: Floats) -> None:
     amount = change * columns.inv_norm[j]
     for k in range(columns.starts[j], columns.starts[j + 1]):
@@ -212,36 +221,75 @@ def _shuffle(values: Ints, state: np.uint64) -> np.uint64:
     return state
 
 
-@kernel
-def _descend(
-    columns: _StoredColumns,
-    swept: Ints,
-    l1: Floats,
-    l2: Floats,
-    least_sign: float,
-    tolerance: float,
-    values: Floats,
-    residuals: Floats,
-    along_free: Floats,
-) -> int:
-    """Update the `swept` unknowns by soft thresholding, until none moves or a check is due. Returns the sweeps made.
+class _Descent(NamedTuple):
+    """The state of the sweeps. `gains` has each unknown's last fall in the objective, per entry that it had to read."""
 
-    Each sweep takes them in a new order: on correlated columns a fixed one is slower by orders of magnitude.
+    l1: Floats
+    l2: Floats
+    least_sign: float
+    values: Floats
+    residuals: Floats
+    along_free: Floats
+    gains: Floats
+
+
+@helper
+def _sweep_once(columns: _StoredColumns, swept: Ints, state: _Descent, sweep: int) -> tuple[float, float, float]:
+    """Update each of the `swept` unknowns by soft thresholding. Returns the largest move, the gain and the work."""
+    values = state.values
+    largest = 0.0
+    gain = 0.0
+    work = 0.0
+    for j in swept:
+        state.gains[j] = 0.0
+        if values[j] == 0.0 and sweep % _SWEEPS_PER_ZERO_VISIT:
+            continue
+        cost = _COST_OF_A_COLUMN + (columns.starts[j + 1] - columns.starts[j])
+        work += cost
+        unshrunk = values[j] + _gradient(columns, j, state.residuals, state.along_free)
+        size = max(max(unshrunk, state.least_sign * unshrunk) - state.l1[j], 0.0) / (1 + state.l2[j])
+        best = size if unshrunk > 0 else -size
+        if best != values[j]:
+            move = abs(best - values[j]) * (1 + state.l2[j])
+            largest = max(largest, move)
+            gain += move * move
+            state.gains[j] = move * move / cost
+            _update_residuals(columns, j, best - values[j], state.residuals, state.along_free)
+            values[j] = best
+    return largest, gain, work
+
+
+@helper
+def _to_front(swept: Ints, gains: Floats, least: float) -> int:
+    """Move the unknowns whose gain is over the `least` to the front, and return their number."""
+    count = 0
+    for i in range(len(swept)):
+        j = swept[i]
+        if gains[j] > least:
+            swept[i] = swept[count]
+            swept[count] = j
+            count += 1
+    return count
+
+
+@kernel
+def _descend(columns: _StoredColumns, swept: Ints, state: _Descent, tolerance: float) -> int:
+    """Sweep until no unknown moves or a check is due, and return the sweeps made.
+
+    Each sweep takes a new order: on correlated columns a fixed one is slower by orders of magnitude. In text, the slow
+    unknowns are a few rare words that occur together. So after each sweep, those that gained most for their cost are
+    swept again, for up to as much work.
     """
-    state = np.uint64(len(swept))
+    seed = np.uint64(len(swept))
     for sweep in range(_SWEEPS_PER_CHECK):
-        state = _shuffle(swept, state)
-        largest = 0.0
-        for j in swept:
-            if values[j] == 0.0 and sweep % _SWEEPS_PER_ZERO_VISIT:
-                continue
-            unshrunk = values[j] + _gradient(columns, j, residuals, along_free)
-            size = max(max(unshrunk, least_sign * unshrunk) - l1[j], 0.0) / (1 + l2[j])
-            best = size if unshrunk > 0 else -size
-            if best != values[j]:
-                largest = max(largest, abs(best - values[j]) * (1 + l2[j]))
-                _update_residuals(columns, j, best - values[j], residuals, along_free)
-                values[j] = best
+        seed = _shuffle(swept, seed)
+        largest, gain, budget = _sweep_once(columns, swept, state, sweep)
         if largest <= tolerance:
             return sweep + 1
+        mean_gain = gain / budget
+        count = _to_front(swept, state.gains, _WORTH_REPEATING * mean_gain)
+        while count and budget > 0:
+            seed = _shuffle(swept[:count], seed)
+            budget -= _sweep_once(columns, swept[:count], state, sweep)[2]
+            count = _to_front(swept[:count], state.gains, _STILL_WORTH_REPEATING * mean_gain)
     return _SWEEPS_PER_CHECK
