@@ -127,8 +127,11 @@ def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints
     by_split = list((_by_refitted_effects if parts.layout.effects else _by_refitted_slopes)(parts, rows, plan))
     _require_same_error(parts, by_split)
     numbers = np.concatenate([split.numbers for split in by_split])
+    predictions = np.concatenate([split.predictions for split in by_split])
+    if plan.is_partition:
+        return numbers, predictions
     counts = np.bincount(numbers)
-    totals = np.bincount(numbers, np.concatenate([split.predictions for split in by_split]))
+    totals = np.bincount(numbers, predictions)
     return np.flatnonzero(counts), totals[counts > 0] / counts[counts > 0]
 
 
@@ -140,8 +143,7 @@ def _by_refitted_slopes(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> 
     y = np.concatenate([piece.y for piece in pieces])
     weights = np.concatenate([piece.weights for piece in pieces])
     y_scale = parts.estimate.coordinates.scale[RESPONSE]
-    for split, residuals in zip(splits, parts.held_out_residuals(rows, plan, splits), strict=True):
-        test = split.test
+    for test, residuals in zip(splits.held_out, parts.held_out_residuals(rows, plan, splits), strict=True):
         yield _Predicted(splits.numbers[test], y[test] - residuals, residuals * y_scale, weights[test])
 
 
@@ -241,8 +243,7 @@ def _responses(estimate: Estimate, piece: Piece) -> _Responses | None:
     block = piece.block
     if not block.n:
         return None
-    residuals = estimate.residuals(block)
-    y = piece.with_offset(estimate.fitted(block) + residuals / estimate.coordinates.scale[RESPONSE])
-    return _Responses(
-        piece.batch.row_numbers(piece.positions()), y, estimate.weights(block), fingerprint(estimate, block, residuals)
-    )
+    assert piece.rows.response
+    positions = piece.positions()
+    y = piece.with_offset(piece.rows.response.hi[positions].astype(np.float64, copy=False))
+    return _Responses(piece.batch.row_numbers(positions), y, estimate.weights(block), fingerprint(estimate, block))

@@ -65,6 +65,7 @@ class FoldPlan(ABC):
     """A way of assigning rows to folds. By default each split holds out one fold and trains on the others."""
 
     is_positional: ClassVar[bool] = False  # whether a row's fold depends on how many usable rows came before it
+    is_partition: ClassVar[bool] = True  # whether split k holds out just the fold k
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -253,6 +254,8 @@ class ForwardFolds(FoldPlan):
 
     segments: Segments
 
+    is_partition = False
+
     @property
     def names(self) -> tuple[str, ...]:
         return _numerals(len(self.segments.starts))
@@ -318,6 +321,8 @@ class GivenSplits(FoldPlan):
 
     train: tuple[Ints, ...]
     test: tuple[Ints, ...]
+
+    is_partition = False
 
     @property
     def highest_row(self) -> int:

@@ -19,7 +19,7 @@ from leastwise.design.spec import Role, Spec
 from leastwise.errors import LeastwiseError, counted, option, quoted
 from leastwise.passes import guards
 from leastwise.passes.audit import audit
-from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece, reduce_numbered
 from leastwise.passes.folds import (
     FORWARD_FOLDS,
     ClusterFolds,
@@ -243,13 +243,14 @@ def held_out_residuals(
     folds = read_folds(dataset, plan, exact=True)
     alphas = np.array([alpha])
     fits = [PathResiduals.of(solver.path(split.train, epsilons), alphas) for split in folds.splits()]
-    held_out = [split.test for split in splits]
-    residuals = [np.empty(len(positions)) for positions in held_out]
-    start = 0
-    for block in dataset.under(folds.grams.layout).map(lambda piece: piece.block):
-        for fit, positions, of_split in zip(fits, held_out, residuals, strict=True):
+    residuals = [np.empty(len(positions)) for positions in splits.held_out]
+
+    def fill(piece: Piece, start: int, _partition: int) -> None:
+        block = piece.block
+        for fit, positions, of_split in zip(fits, splits.held_out, residuals, strict=True):
             span = slice(*positions.searchsorted([start, start + block.n]))
             if span.stop > span.start:
                 of_split[span] = fit.residuals(block.only(positions[span] - start))[:, 0]
-        start += block.n
+
+    reduce_numbered(dataset.under(folds.grams.layout), fill)
     return residuals

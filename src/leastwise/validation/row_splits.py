@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.grouping import rows_by_code
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
@@ -90,9 +91,14 @@ class RowSplits:
     def __iter__(self) -> Iterator[Split]:
         return map(self.split, range(self.count))
 
+    @cached_property
+    def held_out(self) -> list[Ints]:
+        """The rows that each split holds out."""
+        return rows_by_code(self.folds, self.count) if self.plan.is_partition else [split.test for split in self]
+
     def held_out_weights(self, weights: Floats) -> Floats:
         """The total of these weights that each split holds out."""
-        return np.array([weights[split.test].sum() for split in self])
+        return np.array([weights[test].sum() for test in self.held_out])
 
     def masks(self, k: int) -> tuple[Bools, Bools]:
         """The masks of split k's training rows and of its held-out rows."""
