@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 INTERCEPT = "(Intercept)"
 FEW_LEVELS = 8  # up to this many, dense dummies are faster to sum than codes
+_NARROW = 3  # times that: the columns of a model in which they are, for any factor
 ABSENT = -1  # the number of a column that another layout lacks
 
 _MOST_DUMMIES = 30
@@ -199,10 +200,16 @@ class Layout:
                     parts.append(stack_sparse(vectors))
                     vectors = []
                 part = term.columns([values[k] for k in crossing])
-                parts.append(part.dense() if _is_narrow(part) else part)
+                parts.append(part.dense() if self._is_quicker_dense(part) else part)
         if vectors:
             parts.append(stack_sparse(vectors))
         return parts
+
+    def _is_quicker_dense(self, part: Part) -> bool:
+        """Whether a coded part has so few levels, or the model so few columns, that dense dummies are faster."""
+        if not isinstance(part, CodedColumns):
+            return False
+        return part.width <= FEW_LEVELS * len(part.offsets) or self.width <= _NARROW * FEW_LEVELS
 
     def epsilons(self) -> Floats:
         """The relative precision of the input behind each of [1 X y], (m,)."""
@@ -211,11 +218,6 @@ class Layout:
             by_term = _without_shared_rounding(self.terms, by_term)
         widths = [1, *[term.width for term in self.terms], 1]
         return np.array([0.0, *by_term, self.spec.response.epsilon]).repeat(widths)
-
-
-def _is_narrow(part: Part) -> bool:
-    """Whether a coded part has so few levels that dense dummies are faster."""
-    return isinstance(part, CodedColumns) and part.width <= FEW_LEVELS * len(part.offsets)
 
 
 def _epsilon(variable: Variable) -> float:
