@@ -8,13 +8,14 @@ through. Anything unusual is left to the general path, which explains it.
 from __future__ import annotations
 
 import inspect
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +27,24 @@ from leastwise.core.coordinates import SLOPES
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Roles
+from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.design.terms.numeric import NumericTerm
-from leastwise.errors import LeastwiseWarning, counted, listing, quoted
+from leastwise.errors import LeastwiseError, LeastwiseWarning, counted, listing, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.formula.syntax import Name
-from leastwise.passes.audit import Counts
+from leastwise.passes.audit import Counts, has_missing_or_inf
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.model_rows import ModelRows
 from leastwise.passes.predictors import input_names
+from leastwise.sources.columns import Batch, Column, Kind, Numbers
+from leastwise.sources.convert import to_column
+from leastwise.sources.memory import one_column
 
 _NAMED_LEVELS = 4
 _collected: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 _MOST_CELLS = 2**16  # beyond which threads are worth their cost
+_MOST_REMEMBERED = 4_096  # cells
 _EXACT_INTEGERS = 2**53
 _FLOATS = (float, np.float64)
 _SINGLE = frozenset([*_FLOATS, int, str, bool, type(None)])
@@ -231,57 +238,90 @@ def _gathered(layout: Layout, width: int, outputs: Iterator[PieceOutput]) -> Flo
     return np.concatenate([np.empty((0, width)), *(each.values for each in every)])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FewRows:
-    """The fast path for a few rows, for a model whose columns of X are just the inputs with these `names`."""
+    """The fast path for one row as a dict, or for a small array.
 
+    `needs` has the kind of each input. If the model `is_plain`, those are the columns of X, in order.
+    """
+
+    layout: Layout
     estimate: Estimate
-    names: list[str]
-    takes_arrays: bool
+    needs: dict[str, Kind | None]
+    is_plain: bool
 
     @staticmethod
     def of(layout: Layout, estimate: Estimate) -> FewRows | None:
         spec = layout.spec
-        if spec.absorbed or spec.offsets:
+        if spec.absorbed or spec.offsets or len(estimate.aliased) or not layout.width:
             return None
+        layout = layout.with_roles(Roles())
+        needs = layout.needs(with_response=False)
         names = input_names(spec)
-        is_plain = spec.array_width or all(
+        are_columns = spec.array_width or all(
             isinstance(term, NumericTerm) and term.expression == Name(name)
             for term, name in zip(layout.terms, names, strict=False)
         )
-        needs = layout.with_roles(Roles()).needs(with_response=False)
-        reads_only_numbers = needs == dict.fromkeys(spec.predictor_inputs, "number")
-        if not (is_plain and reads_only_numbers and 0 < len(names) == layout.width) or len(estimate.aliased):
-            return None
-        return FewRows(estimate, names, takes_arrays=spec.form != "formula")
+        if are_columns and len(names) == layout.width and set(needs.values()) == {"number"}:
+            return FewRows(layout=layout, estimate=estimate, needs=dict.fromkeys(names, "number"), is_plain=True)
+        has_terms = spec.form == "formula" and needs and "date" not in needs.values() and layout.width <= _MOST_CELLS
+        return FewRows(layout=layout, estimate=estimate, needs=needs, is_plain=False) if has_terms else None
 
     def predictions(self, new: Any) -> Floats | None:
         """The predictions, or None unless the rows are few, complete and within the model's range."""
-        X = self._as_matrix(new)
-        if X is None:
+        block = self._of_record(new) if type(new) is dict else self._of_array(new)
+        if block is None:
             return None
         estimate = self.estimate
-        stats = estimate.row_statistics(Block((DenseColumns(X),), len(X)), estimate.fitted_map)
+        stats = estimate.row_statistics(block, estimate.fitted_map)
         fitted = estimate.in_units_of_y(stats.values[0])
         return fitted if estimate.is_within_limits(stats.ranges) and np.isfinite(fitted).all() else None
 
-    def _as_matrix(self, new: Any) -> Floats | None:
-        if type(new) is dict:
-            return self._record(new)
-        if type(new) is not np.ndarray or not self.takes_arrays or new.dtype != np.float64:
+    def _of_array(self, new: Any) -> Block | None:
+        takes_arrays = self.is_plain and self.layout.spec.form != "formula"
+        if type(new) is not np.ndarray or not takes_arrays or new.dtype != np.float64:
             return None
-        width = len(self.names)
-        if new.shape == (width,):
-            return new[None]
-        return new if new.shape[1:] == (width,) and 0 < new.size <= _MOST_CELLS else None
+        X = new[None] if new.ndim == 1 else new
+        is_few = X.shape[1:] == (len(self.needs),) and 0 < X.size <= _MOST_CELLS
+        return Block((DenseColumns(X),), len(X)) if is_few else None
 
-    def _record(self, record: dict[Any, Any]) -> Floats | None:
+    def _of_record(self, record: dict[Any, Any]) -> Block | None:
         """One row of X from a dict of single values, or of lists of one. None if it needs the general path."""
         if all(type(value) is list and len(value) == 1 for value in record.values()):
             record = {name: values[0] for name, values in record.items()}
         if not _SINGLE.issuperset(map(type, record.values())):
             return None
-        row = [record.get(name) for name in self.names]
-        if all(type(cell) in _FLOATS or (type(cell) is int and abs(cell) < _EXACT_INTEGERS) for cell in row):
-            return np.array([row], dtype=np.float64)
-        return None
+        row = [record.get(name) for name in self.needs]
+        if self.is_plain:
+            return Block((DenseColumns(np.array([row], dtype=np.float64)),), 1) if all(map(_is_number, row)) else None
+        columns: dict[str, Column] = {}
+        try:
+            for (name, kind), cell in zip(self.needs.items(), row, strict=True):
+                if kind == "number" and type(cell) in _FLOATS and math.isfinite(cell):  # type: ignore[arg-type]
+                    columns[name] = Numbers(np.array([cell]))
+                elif cell is None or (column := _as_column(cell, name, kind)) is None:
+                    return None
+                else:
+                    columns[name] = column
+            return self._evaluated(columns)
+        except LeastwiseError:
+            return None
+
+    def _evaluated(self, columns: dict[str, Column]) -> Block | None:
+        layout = self.layout
+        rows = ModelRows.as_trained(layout, Batch(columns.copy, 1), with_response=False)
+        for variable, values in zip(layout.spec.variables, rows.values, strict=True):
+            if isinstance(variable, FactorTerm) and recoded(values, variable.levels)[0] < 0:  # type: ignore[arg-type]
+                return None
+        return Block(tuple([part.dense() for part in layout.columns(rows.values)]), 1)
+
+
+def _is_number(cell: Any) -> bool:
+    return type(cell) in _FLOATS or (type(cell) is int and abs(cell) < _EXACT_INTEGERS)
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED, typed=True)
+def _as_column(cell: Any, name: str, kind: Kind | None) -> Column | None:
+    """A cell as it would be read from any dict, or None if it is missing or infinite. Levels recur, so it is cached."""
+    column = to_column(one_column([cell], name), name, kind, str)
+    return None if has_missing_or_inf(column) else column
