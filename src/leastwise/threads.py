@@ -21,7 +21,7 @@ from leastwise.forks import threads_in_leastwise, wait_for_numerical_calls
 A = TypeVar("A")
 B = TypeVar("B")
 _LIMITS = ("LEASTWISE_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
-_LARGE_BLOCK = 30 * 2**20  # bytes; glibc does not raise its thresholds for a block of over 32 MiB
+_LARGE_BLOCK = 2**25 - 2**13  # bytes; glibc does not raise its thresholds for a block of over 32 MiB
 
 
 class _Shared:

@@ -47,6 +47,7 @@ except ImportError as error:
 
 _SEEDS = 2**31
 _NO_FOLD = -1
+_FEW_CELLS = 2**18
 
 
 class Results(Sequence[Any]):
@@ -243,6 +244,12 @@ def _safe_to_convert(values: Any, name: str) -> Any:
     return validated(values, name) if issparse(values) else values
 
 
+def _is_ready(values: Any, *, dimensions: int) -> bool:
+    """Whether scikit-learn's validation, which takes as long as a small fit, would have nothing to do or to refuse."""
+    is_plain = type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == dimensions
+    return bool(is_plain and 0 < values.size <= _FEW_CELLS and np.isfinite(values).all())
+
+
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """The base of the estimators. A subclass gives `_fit_all`, which fits every target."""
 
@@ -305,9 +312,13 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
             self.result_: Any = results if isinstance(self.result_, Results) else results[0]
 
     def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
-        X = _safe_to_convert(X, "X")
-        y = _safe_to_convert(y, "y")
-        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
+        if reset and _is_ready(X, dimensions=2) and _is_ready(y, dimensions=1) and len(X) == len(y):
+            self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+        else:
+            X = _safe_to_convert(X, "X")
+            y = _safe_to_convert(y, "y")
+            X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
         y = y.toarray() if hasattr(y, "toarray") else y
         if weights is not None:
             weights = np.asarray(weights, dtype=np.float64)
