@@ -12,6 +12,8 @@ NAMES = (
     "panels",
     "ridge",
     "tuning",
+    "shapes",
+    "small",
     "lasso",
     "many",
     "sparse",
@@ -24,6 +26,7 @@ NAMES = (
     "checks",
     "error_rates",
     "clustered",
+    "sweep",
 )
 
 # These pin BLAS to older kernels, which would slow the peers.
