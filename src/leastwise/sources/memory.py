@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -227,11 +227,16 @@ def from_frame(data: Any) -> MemorySource | None:
     if isinstance(data, Mapping) and package != "scipy":  # whose DOK format is a dict
         return _from_mapping(data)
     if package == "pandas" and hasattr(data, "iloc") and data.ndim > 1:
-        positions = {str(name): k for k, name in enumerate(data.columns)}
-        names = tuple(map(str, data.columns))
-        return MemorySource(
-            names, len(data), lambda name: _from_pandas(data.iloc[:, positions[name]]), index=data.index
-        )
+        labels = data.columns.tolist()
+        names = tuple(map(str, labels))
+        positions = {name: k for k, name in enumerate(names)}
+        has_plain_names = len(positions) == len(names) and all(type(name) is str for name in labels)
+
+        @cache  # since pandas takes longer to find a column than a small fit takes to sum it
+        def fetch(name: str) -> Any:
+            return _from_pandas(data[name] if has_plain_names else data.iloc[:, positions[name]])
+
+        return MemorySource(names, len(data), fetch, index=data.index)
     if package == "polars" and hasattr(data, "height"):
         return MemorySource(tuple(data.columns), data.height, lambda name: as_array(data[name], name))
     if package == "pyarrow" and hasattr(data, "num_rows"):

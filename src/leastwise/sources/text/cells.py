@@ -268,6 +268,8 @@ class ColumnReader:
 
     def _label(self, cell: str) -> str | None:
         """The cell without what is only the file's way of writing it, or None if it is missing."""
+        if cell.isdigit() and cell.isascii():  # as the many levels of an ID are
+            return cell
         cell = tidy(cell)
         if not cell or (cell in spellings.MISSING and not self.column.options.as_is):
             return None

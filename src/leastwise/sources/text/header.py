@@ -187,6 +187,8 @@ def _header_index(rows: list[Row], asked: set[str], width: int) -> int:
         is_comment = rows[k].cells[0].startswith("#") and filled[k] > width + 1
         return len(asked.intersection(map(_name_key, rows[k].cells))), filled[k] >= fewest and not is_comment
 
+    if merit(0) == (len(asked), True):  # which no other row can beat
+        return 0
     return max(range(len(rows))[: max(20, _CELLS_SEARCHED // usual)], key=merit)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -132,8 +133,14 @@ def agreements(row: Floats, span: Span, statistic: str) -> tuple[Bools, Floats]:
 
 def _last_digit(row: Floats) -> Floats:
     """The place value of each number's last digit: 0.01 for 51.96, and 1 for 520."""
-    decimals = [next((k for k in range(_MOST_DECIMALS) if round(x, k) == x), _MOST_DECIMALS) for x in row.tolist()]
-    return 10.0 ** -np.array(decimals, dtype=np.float64)
+    return 10.0 ** -np.array(list(map(_decimals, row.tolist())), dtype=np.float64)
+
+
+@lru_cache(maxsize=4_096)  # a line is compared with several spans, by several statistics
+def _decimals(number: float) -> int:
+    if round(number, _MOST_DECIMALS - 1) != number:
+        return _MOST_DECIMALS
+    return next((k for k in range(_MOST_DECIMALS) if round(number, k) == number), _MOST_DECIMALS)
 
 
 @dataclass
