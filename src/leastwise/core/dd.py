@@ -160,6 +160,10 @@ class DD:
     def T(self) -> DD:
         return DD(self.hi.T, self.lo.T)
 
+    def times_symmetric(self, lower: DD) -> DD:
+        """The product of a few rows with `lower.symmetrised()`, which is not formed."""
+        return self @ lower + (lower @ self.T).T - self * lower[np.diag_indices(len(lower.hi))]
+
     def symmetrised(self) -> DD:
         """The symmetric matrix that has this lower triangle. The entries above the diagonal must be zero."""
         return DD(symmetrised(self.hi), symmetrised(self.lo))

@@ -131,10 +131,9 @@ def refine(problem: NormalEquations, first: Solution, reread: Reread) -> Solutio
 
 def from_products(problem: NormalEquations) -> Reread:
     """A `Reread` that uses the Gram and not the rows, for one that `has_spare_digits` and gives the RSS well."""
-    products = problem.products.symmetrised()
 
     def reread(_: Coordinates, combinations: DD) -> DD:
-        with_columns = combinations @ products
+        with_columns = combinations.times_symmetric(problem.products)
         with_each_other = with_columns @ combinations.T
         return DD(np.hstack([with_columns.hi, with_each_other.hi]), np.hstack([with_columns.lo, with_each_other.lo]))
 

@@ -31,7 +31,8 @@ from leastwise.penalised.wide_matrix import STRIP, TrainingSet, WideMatrix, Wide
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map
 
-_WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, a float64 Gram has lost too many digits
+_WELL_CONDITIONED = 1e-7  # below this ratio of eigenvalues, the held-out errors at a small alpha keep under 10 digits
+_MOST_CANCELLATION = 300.0  # among the unpenalised columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -186,7 +187,7 @@ def dual_solver(training: TrainingSet, row_products: Floats) -> DualSolver | Non
     roots = np.sqrt(matrix.weights[rows])
     free = training.problem.free
     count = len(free.columns)
-    if count >= len(roots) or _WELL_CONDITIONED * free.cancellation.max(initial=0.0) ** 2 > 1:
+    if count >= len(roots) or free.cancellation.max(initial=0.0) > _MOST_CANCELLATION:
         return None
     basis = (matrix.z[np.ix_(rows, free.columns)] * roots[:, None]) @ free.whitener.T
     weighted = row_products[np.ix_(rows, rows)] * np.outer(roots, roots)

@@ -110,7 +110,7 @@ def _from_least_squares(problem: NormalEquations, penalties: Floats, ols: Estima
     That remainder is the residual of least squares, which is orthogonal to [1 X], plus z @ step.
     """
     step = combinations - ols.factor.basis[RESPONSE:]
-    with_columns = step @ problem.products.symmetrised()
+    with_columns = step.times_symmetric(problem.products)
     products = DD.of(np.zeros((1, combinations.hi.shape[1] + 1)))
     y = len(penalties)
     products[:, : y + 1] = with_columns
