@@ -1,5 +1,6 @@
 """The lasso with 10 folds and 100 alphas, against LassoCV, cv.glmnet and adelie on the same grid."""
 
+import ast
 import importlib.util
 import shutil
 import subprocess
@@ -8,6 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import scipy.io
+import scipy.sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LassoCV
 
 import leastwise as lw
@@ -26,6 +30,12 @@ X <- matrix(values[1:(n * p)], n); y <- values[n * p + 1:n]; lambda <- tail(valu
 set.seed(0)
 seconds <- system.time(fit <- cv.glmnet(X, y, lambda = lambda, nfolds = 10))[["elapsed"]]
 cat(seconds, fit$lambda.min, format(coef(fit, s = "lambda.min")[-1], digits = 15))
+"""
+GLMNET_ON_TEXT = """
+arguments <- commandArgs(TRUE); suppressMessages(library(glmnet)); set.seed(0)
+both <- as(readMM(arguments[1]), "CsparseMatrix"); X <- both[, -ncol(both)]; y <- both[, ncol(both)]
+seconds <- system.time(fit <- cv.glmnet(X, y, standardize = as.logical(arguments[2])))[["elapsed"]]
+cat(seconds, min(fit$cvm))
 """
 
 
@@ -104,6 +114,46 @@ def elastic_net(X, y, alphas):
     return race({"net": lambda: lw.lasso(X, y, alpha=2 * alphas, l1_ratio=0.5).coef}, rounds=1, repeat=1)["net"]
 
 
+def documented_functions(count=15_000):
+    """Real text: the TF-IDF of the docstrings in some installed packages, and the log length of each one's function."""
+    texts, lengths = [], []
+    for package in ("dask", "matplotlib", "numpy", "pandas", "polars", "pyspark", "scipy", "sklearn", "statsmodels"):
+        for path in sorted(Path(importlib.util.find_spec(package).origin).parent.rglob("*.py")):
+            for node in ast.walk(ast.parse(path.read_bytes())) if "tests" not in path.parts else ():
+                if isinstance(node, ast.FunctionDef) and len(text := ast.get_docstring(node) or "") > 150:
+                    texts.append(text)
+                    lengths.append(node.end_lineno - node.body[0].end_lineno + 1)
+    return TfidfVectorizer().fit_transform(texts[:count]), np.log(lengths[:count])
+
+
+def on_text():
+    """Each takes its own default grid, so the check is that our held-out error is at most a little above glmnet's."""
+    X, y = documented_functions()
+    lw.lasso(X[:2_000], y[:2_000], cv=2)  # to compile
+    heading(
+        f"The lasso on TF-IDF, {X.shape[0]:,} x {X.shape[1]:,}, ms",
+        "standardised",
+        "leastwise",
+        "its MSE",
+        "cv.glmnet",
+        "its MSE",
+    )
+    for standardize in (True, False):
+        start = time.perf_counter()
+        fit = lw.lasso(X, y, standardize=standardize)
+        best = {"leastwise": time.perf_counter() - start}
+        mse = np.nan
+        with TemporaryDirectory() as folder:
+            scipy.io.mmwrite(f"{folder}/x.mtx", scipy.sparse.hstack([X, y[:, None]]))
+            if shutil.which("Rscript"):
+                script = ["Rscript", "-e", GLMNET_ON_TEXT, f"{folder}/x.mtx", str(standardize)]
+                best["peer"], mse = map(float, subprocess.run(script, capture_output=True, check=True).stdout.split())
+                assert fit.mse < 1.05 * mse
+        row(
+            "yes" if standardize else "no", ms(best["leastwise"]), f"{fit.mse:.3f}", against(best, "peer"), f"{mse:.3f}"
+        )
+
+
 def main(shapes=SHAPES):
     columns = ("rows x columns", "leastwise", "on a second draw", *PEERS, "leastwise, l1_ratio 0.5")
     heading("The lasso, 10 folds x 100 alphas, ms", *columns)
@@ -113,3 +163,4 @@ def main(shapes=SHAPES):
         second = ours(*problem(n, p, seed=1))
         cells = [against(best, name) if name in best or n > p else "not run" for name in PEERS]
         row(f"{n:,} x {p:,}", ms(best["leastwise"]), ms(second["leastwise"]), *cells, ms(elastic_net(*first)))
+    on_text()

@@ -1,6 +1,7 @@
 """Many models from one pass: by group, and by response."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -39,6 +40,34 @@ def by_group(seed):
     best = race({"leastwise": ours} | ({"peer": theirs} if polars_ds else {}), rounds=4)
     work = "`ols`, 2M x 5 in 20,000 groups, with standard errors"
     row(work, seed + 1, ms(best["leastwise"]), "polars-ds, without them", against(best, "peer"))
+
+
+def small_groups():
+    frame = in_groups(200_000, 4_000, 0)
+    frame = frame.with_columns(f=np.random.default_rng(0).choice(list("abc"), len(frame)))
+    formula = f"y ~ {' + '.join(NAMES)}"
+    calls = {
+        "least squares": lambda rows, **by: lw.ols(formula, rows, **by),
+        "ridge at one alpha": lambda rows, **by: lw.ridge(formula, rows, alpha=1.0, standardize=False, **by),
+        "HC3": lambda rows, **by: lw.ols(formula, rows, cov="HC3", **by),
+        "with a factor of 3 levels": lambda rows, **by: lw.ols(f"{formula} + f", rows, **by),
+        "tuned ridge": lambda rows, **by: lw.ridge(formula, rows, **by),
+    }
+    uses = ("predict", "score", "errors", "interval")
+    heading("200,000 x 5 in 4,000 groups, ms", "model", "fit", *(f"`{use}`" for use in uses))
+    for name, call in calls.items():
+        fits = call(frame, by="g")
+        np.testing.assert_allclose(fits.coef[7], call(frame.filter(g=7)).coef, rtol=1e-10)
+        contenders = {"fit": lambda call=call: call(frame, by="g").coef}
+        contenders |= {use: partial(getattr(fits, use), frame) for use in uses}
+        row(name, *map(ms, race(contenders, rounds=3, unchecked=contenders).values()))
+    if polars_ds:
+        ridge = polars_ds.lin_reg(*NAMES, target="y", add_bias=True, l2_reg=1.0).alias("coef")
+        contenders = {
+            "leastwise": lambda: calls["ridge at one alpha"](frame, by="g").coef[:, 1:],
+            "peer": lambda: np.vstack(frame.group_by("g").agg(ridge).sort("g")["coef"].to_numpy())[:, :-1],
+        }
+        row("ridge by polars-ds", against(race(contenders), "peer"), *[""] * len(uses))
 
 
 def responses(seed):
@@ -84,4 +113,5 @@ def main():
     for seed in (0, 1):
         by_group(seed)
         by_response(seed)
+    small_groups()
     sizes()

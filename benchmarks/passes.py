@@ -1,6 +1,9 @@
 """Passes over the rows: predictions, robust errors, the checks and leave-one-out."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression, RidgeCV
 
@@ -70,6 +73,26 @@ def leave_one_out(seed):
     row(seed + 1, ms(best["leastwise"]), against(best, "RidgeCV"))
 
 
+def with_factors_or_weights():
+    X, y = data(1_000_000, 5)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y, w=random.uniform(1, 2, len(y)))
+    frame = frame.assign(f=random.choice(list("pqrstuvwxyz"), len(y)), g=random.choice(list("uvw"), len(y)))
+    heading("1,000,000 x 5, in ms (and in plain fits)", "with", "plain fit", "`check`", "`held_out_predictions`")
+    for name, formula, options in (
+        ("text factors of 11 and 3 levels", "y ~ . - w", {}),
+        ("weights", "y ~ . - f - g", {"weights": "w"}),
+    ):
+        fit, ridge = (call(formula, frame, **options) for call in (lw.ols, lw.ridge))
+        contenders = {
+            "leastwise": partial(lw.ols, formula, frame, **options),
+            "check": partial(fit.check, frame),
+            "held out": partial(ridge.held_out_predictions, frame),
+        }
+        best = race(contenders, rounds=3, unchecked=contenders)
+        row(name, ms(best["leastwise"]), against(best, "check"), against(best, "held out"))
+
+
 def main():
     heading("Predicting, in ms", "rows", "draw", "leastwise", "scikit-learn, from an array")
     for seed in (0, 1):
@@ -77,6 +100,7 @@ def main():
     heading(f"{ROWS:,} x 10, in ms", "the whole call", "draw", "leastwise", "in plain fits", "statsmodels")
     for seed in (0, 1):
         second_passes(seed)
+    with_factors_or_weights()
     heading("Leave-one-out over 100 alphas, 120,000 x 48, in ms", "draw", "leastwise", "`RidgeCV`")
     for seed in (0, 1):
         leave_one_out(seed)

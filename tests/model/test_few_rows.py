@@ -13,7 +13,8 @@ _random = np.random.default_rng(0)
 DATA = {name: _random.normal(size=60) for name in ("a", "b", "known", "y")}
 DATA |= {"twice": 2 * DATA["a"], "g": np.arange(60) % 4, "w": np.arange(60) % 3 + 1.0, "flag": DATA["b"] > 0}
 DATA["day"] = np.datetime64("2024-01-01") + np.arange(60)
-ROW = {"a": 0.5, "b": -1, "known": 3.0, "twice": 1.0, "g": 2, "flag": True, "day": 19_730}
+DATA["shop"] = np.array(list("abcdefghijklmnopqrstuvwxyz1234") * 2)
+ROW = {"shop": "c", "a": 0.5, "b": -1, "known": 3.0, "twice": 1.0, "g": 2, "flag": True, "day": 19_730}
 RECORDS = [
     ROW,
     ROW | {"twice": 1.5, "g": 9},
@@ -23,6 +24,9 @@ RECORDS = [
     ROW | {"a": np.inf},
     ROW | {"a": 99.0},
     ROW | {"a": "0.5"},
+    *(ROW | {"shop": shop} for shop in ("new", " c ", "", 1, 1.0, True, None)),
+    ROW | {"a": -3.0, "g": 2.0},
+    ROW | {"g": "2"},
     ROW | {"flag": 1},
     ROW | {"flag": 0.5},
     {"a": 0.5, "b": 1.0},
@@ -47,6 +51,10 @@ MODELS = {
     "crossed": lambda: lw.ols("y ~ a + a:b", DATA),
     "factor of numbers": lambda: lw.ols("y ~ a + factor(g)", DATA),
     "two levels of numbers": lambda: lw.ols("y ~ a + flag", DATA),
+    "many levels": lambda: lw.ridge("y ~ a + shop", DATA, alpha=1.0),
+    "transforms": lambda: lw.ols("y ~ log(a + 3) + I(b^2) * flag + ifelse(shop == 'c', 1, 0)", DATA),
+    "curves": lambda: lw.ols("y ~ poly(a, 2) + ns(b, 3) + cut(known, c(-9, 0, 2))", DATA),
+    "lasso with levels": lambda: lw.lasso("y ~ a + b + shop", DATA, alpha=0.2),
     "dates": lambda: lw.ols("y ~ a + day", DATA),
     "transformed response": lambda: lw.ols("exp(y) ~ a + b", DATA),
 }
@@ -70,8 +78,10 @@ def test_both_ways_agree(model):
         assert short == [outcome(fit, new) for new in RECORDS]
 
 
-@pytest.mark.parametrize("model", ["plain", "no intercept", "weights and clusters", "lasso"])
-def test_plain_models_take_the_short_way(model):
+@pytest.mark.parametrize(
+    "model", ["plain", "no intercept", "weights and clusters", "lasso", "many levels", "transforms"]
+)
+def test_ordinary_rows_take_the_short_way(model):
     fit = MODELS[model]()
     with patch("leastwise.model.predictor.of_means", side_effect=AssertionError):
         assert np.isfinite(fit.predict(ROW)).all()

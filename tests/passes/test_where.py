@@ -203,3 +203,21 @@ def test_the_command_and_its_report(tmp_path):
     done = command("ols", "y ~ x", path, "--where", WHERE, "--json", "--report", tmp_path / "r.html")
     close(json.loads(done.stdout)["coef"], lw.ols("y ~ x", KEPT).coef)
     assert f"where={WHERE!r}" in html.unescape((tmp_path / "r.html").read_text())
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        (np.array([0.1, 0.3, np.nan, 2.0, 0.0, 7.5] * 3), ["0.3", "2", "-0", "9"]),
+        (np.array([0.1, 0.3, np.nan, 2.0, 0.0, 7.5] * 3, np.float32), ["0.3", "7.5", "0.1000001"]),
+        (2**60 + np.arange(18), [f"'{2**60 + k}'" for k in (3, 4, 0)]),
+        (["a", "b", None, "2.0", "TRUE", "c d"] * 3, ["'a'", "'2'", "'c d'", "'zebra'"]),
+        (np.datetime64("2024-01-01") + np.arange(18), ["'2024-01-03'", "'2024-01-09'", "'2030-01-01'"]),
+    ],
+)
+def test_in_is_a_chain_of_equalities(column, values):
+    data = {"v": column, "y": 2.0 ** np.arange(18)}
+    among = lw.ols("y ~ 1", data, where=f"v %in% c({', '.join(values)})")
+    equal = lw.ols("y ~ 1", data, where=" | ".join(f"v == {value}" for value in values))
+    assert (among.n, among.coef[0]) == (equal.n, equal.coef[0])
+    assert 0 < among.n < 18
