@@ -29,7 +29,7 @@ from leastwise.many.prediction import NewRows, PendingWarning, as_x, group_numbe
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.model.prediction import PredictionWarnings, collect_warnings
 from leastwise.model.predictor import DEFAULT_OPTIONS, Request
-from leastwise.model.score import Score, WeightedMoments, is_covered, score, with_weighted_coverage
+from leastwise.model.score import Score, WeightedMoments, is_covered, score, score_of, with_weighted_coverage
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
@@ -119,7 +119,7 @@ def _score_together(
         if sums is None:
             continue
         with np.errstate(all="ignore"):
-            scored = Score.of(sums, scale=1.0)
+            scored = score_of(sums, scale=1.0)
             of_y = sums["y"].squares + sums["y"].weight * np.square(sums["y"].mean)
             is_right = (sums["squares"] > _LEAST_ERROR * of_y + _SMALLEST_SQUARES) & np.isfinite(of_y + sums["squares"])
         for name, column in table.items():

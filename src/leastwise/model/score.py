@@ -40,17 +40,17 @@ class Score:
     mae: Any
     coverage: Any
 
-    @staticmethod
-    def of(sums: Sums, scale: float) -> Score:
-        """The score from the sums of a pass, in which y was multiplied by `scale`."""
-        y = sums["y"]
-        return Score(
-            n=sums["n"],
-            r2=_plain(1 - _ratio(sums["squares"], y.squares)),
-            rmse=_plain(np.sqrt(sums["squares"] / y.weight) / scale),
-            mae=_plain(sums["sizes"] / y.weight / scale),
-            coverage=_plain(_ratio(sums["covered"], sums["bounded"])),
-        )
+
+def score_of(sums: Sums, scale: float) -> Score:
+    """The score from the sums of a pass, in which y was multiplied by `scale`."""
+    y = sums["y"]
+    return Score(
+        n=sums["n"],
+        r2=_plain(1 - _ratio(sums["squares"], y.squares)),
+        rmse=_plain(np.sqrt(sums["squares"] / y.weight) / scale),
+        mae=_plain(sums["sizes"] / y.weight / scale),
+        coverage=_plain(_ratio(sums["covered"], sums["bounded"])),
+    )
 
 
 def _ratio(part: Any, whole: Any) -> Any:
@@ -113,7 +113,7 @@ def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
     if not sums or not sums["n"]:
         raise LeastwiseError("There are no rows to score: none is complete and within the model's reach.")
     return with_weighted_coverage(
-        Score.of(sums, scorer.scale), partial(score, parts, data, y), request, parts.layout.spec.roles
+        score_of(sums, scorer.scale), partial(score, parts, data, y), request, parts.layout.spec.roles
     )
 
 
