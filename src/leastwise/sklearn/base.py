@@ -314,7 +314,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
         if reset and _is_ready(X, dimensions=2) and _is_ready(y, dimensions=1) and len(X) == len(y):
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             X = _safe_to_convert(X, "X")
             y = _safe_to_convert(y, "y")
