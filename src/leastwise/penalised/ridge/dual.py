@@ -31,7 +31,7 @@ from leastwise.penalised.wide_matrix import STRIP, TrainingSet, WideMatrix, Wide
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map
 
-_WELL_CONDITIONED = 5e-7  # below this ratio of eigenvalues, the held-out errors at a small alpha keep under 10 digits
+_WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, small coefficients at a small alpha keep under 10 digits
 _MOST_CANCELLATION = 300.0  # among the unpenalised columns
 
 
