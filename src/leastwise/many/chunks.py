@@ -22,7 +22,7 @@ from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Name, names_in
-from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, bisected, label_of
+from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, bisected, group_sizes, label_of
 from leastwise.passes import guards
 from leastwise.passes.audit import Counts
 from leastwise.sources import base
@@ -365,7 +365,7 @@ class GroupSizes:
         numbers = _numbered(self._groups, map(label_of, grouping.values))
         size = len(self._groups)
         self._rows = np.pad(self._rows, (0, size - len(self._rows)))
-        self._rows[numbers] += np.bincount(grouping.codes - NO_GROUP, minlength=len(numbers) + 1)[1:]
+        self._rows[numbers] += group_sizes(grouping.codes, len(numbers))
         widths: list[Floats | int] = []
         for k, variable in enumerate(self._check.spec.variables):
             for rows, labels in _levels_in(chunk, variable, grouping):

@@ -64,6 +64,18 @@ def label_of(value: tuple[int | str, ...]) -> Label:
     return tuple(map(str, value))
 
 
+def group_sizes(codes: Ints, count: int) -> Ints:
+    """The number of rows in each of `count` groups. Those of NO_GROUP are not counted."""
+    return np.bincount(codes - NO_GROUP, minlength=count + 1)[1:]
+
+
+def renumbered(codes: Ints, count: int, old: Ints, new: Ints) -> Ints:
+    """The `codes` of `count` groups, with each of the `old` as its `new` number, and any other as NO_GROUP."""
+    numbers = np.full(count + 1, NO_GROUP)  # the last is for NO_GROUP itself
+    numbers[old] = new
+    return numbers[codes]
+
+
 def _has_level(column: Column) -> Bools:
     return column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column.hi)
 

@@ -14,7 +14,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
 from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
-from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of
+from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of, renumbered
 from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.members import FitsParts, JointFit
 from leastwise.many.responses.members import SolvedResponses
@@ -72,9 +72,7 @@ def group_numbers(parts: FitsParts, grouping: Grouping) -> Ints:
 
 def rows_in(parts: FitsParts, joint: JointFit, members: Bools, groups: Ints) -> tuple[Ints | None, Ints]:
     """The rows whose `groups` are among these `members` of a joint fit, or None for all; and each one's member."""
-    numbers = np.full(parts.count + 1, NO_GROUP)
-    numbers[joint.positions[members]] = np.flatnonzero(members)
-    within = numbers[groups]
+    within = renumbered(groups, parts.count, joint.positions[members], np.flatnonzero(members))
     rows = np.flatnonzero(within != NO_GROUP)
     return (None, within) if len(rows) == len(groups) else (rows, within[rows])
 

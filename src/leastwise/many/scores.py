@@ -21,7 +21,7 @@ from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Name
 from leastwise.many.binding import matched_columns
 from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
-from leastwise.many.grouping import NO_GROUP, PassInfo
+from leastwise.many.grouping import NO_GROUP, PassInfo, group_sizes
 from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.lockstep import Member, MemberSet, for_each_member
 from leastwise.many.members import FitsParts, JointFit
@@ -162,7 +162,7 @@ class _ScoreTogether:
         parts = self.parts
         grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
         groups = np.append(group_numbers(parts, grouping), NO_GROUP)[grouping.codes]
-        sizes = np.bincount(groups - NO_GROUP, minlength=len(parts.labels) + 1)[1:]
+        sizes = group_sizes(groups, len(parts.labels))
         failures = np.bincount(np.array(list(parts.failures), np.int64) // len(parts.responses), minlength=len(sizes))
         unmatched = chunk.length - int(sizes[failures < len(parts.responses)].sum())
         sums = [

@@ -23,7 +23,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.least_squares.covariances.meats import Meat
 from leastwise.many.binding import ManyModels
 from leastwise.many.chunks import MAX_FITS, RowChunk, SizeCheck, TooManyFits, check_fits, whole_chunk
-from leastwise.many.grouping import NO_GROUP, Grouping, Label, PassInfo, label_of
+from leastwise.many.grouping import Grouping, Label, PassInfo, label_of, renumbered
 from leastwise.many.groups import robust, validation
 from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.groups.rows import FEWEST_GROUPS, WIDEST_GROUP, GroupRows, GroupSamples, rows_by_levels
@@ -171,9 +171,8 @@ def _calibrated(solved: SolvedGroups, groups: Ints, chunk: RowChunk, grouping: G
     has_enough = solved.equations.n >= FEWEST_BY_DEFAULT
     if not has_enough.any():
         return solved
-    numbers = np.full(len(grouping.values) + 1, NO_GROUP)
-    numbers[groups[has_enough]] = np.flatnonzero(has_enough)
-    calibrate = partial(_calibration, solved, GroupSamples.of(chunk, numbers[grouping.codes], len(groups)))
+    codes = renumbered(grouping.codes, len(grouping.values), groups[has_enough], np.flatnonzero(has_enough))
+    calibrate = partial(_calibration, solved, GroupSamples.of(chunk, codes, len(groups)))
     lazy = [LazyCalibration(partial(calibrate, k)) if has else NO_CALIBRATION for k, has in enumerate(has_enough)]
     return replace(solved, calibrations=lazy)
 

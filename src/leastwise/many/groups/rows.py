@@ -22,7 +22,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.errors import LeastwiseError
 from leastwise.many.chunks import GroupSource, RowChunk
-from leastwise.many.grouping import NO_GROUP
+from leastwise.many.grouping import NO_GROUP, group_sizes, renumbered
 from leastwise.many.groups.sums import GroupedBatch
 from leastwise.passes import guards
 from leastwise.sources.columns import Batch, Labels
@@ -66,8 +66,8 @@ class GroupRows:
 def rows_by_levels(spec: Spec, batch: GroupedBatch) -> Iterator[GroupRows]:
     """Yield the rows of each set of small groups that have the same levels, if the set is worth solving together."""
     count = len(batch.grouping.values)
-    used = np.bincount(batch.codes - NO_GROUP, minlength=count + 1)[1:]
-    read = used if batch.audited.usable is None else np.bincount(batch.grouping.codes - NO_GROUP)[1:]
+    used = group_sizes(batch.codes, count)
+    read = used if batch.audited.usable is None else group_sizes(batch.grouping.codes, count)
     levels = _levels_as_bits(batch)
     if levels is None:
         return
@@ -95,9 +95,7 @@ def _levels_as_bits(batch: GroupedBatch) -> Ints | None:
 
 def _rows_of(spec: Spec, batch: GroupedBatch, groups: Ints, used: Ints) -> GroupRows | None:
     """The rows of these groups, which have the same levels. None if their model is too wide, or is refused."""
-    numbers = np.full(len(used) + 1, NO_GROUP)
-    numbers[groups] = np.arange(len(groups))
-    codes = numbers[batch.codes]
+    codes = renumbered(batch.codes, len(used), groups, np.arange(len(groups)))
     picked = None if used[groups].sum() == len(codes) else np.flatnonzero(codes != NO_GROUP)
     rows = batch.audited.rows
     try:

@@ -18,7 +18,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.errors import LeastwiseError
 from leastwise.many.chunks import MAX_FITS, check_fits
-from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, label_of
+from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, group_sizes, label_of
 from leastwise.passes.audit import CHECKSUM_MODULUS, Audit, Counts, audit, missing_cells
 from leastwise.passes.folds import scrambled
 from leastwise.passes.model_rows import ModelRows
@@ -62,7 +62,7 @@ class GroupCounts:
         codes = batch.grouping.codes
 
         def add(column: int, rows: Bools | Ints | slice) -> None:
-            self.table[slots, column] += np.bincount(codes[rows] + 1, minlength=len(slots) + 1)[1:]
+            self.table[slots, column] += group_sizes(codes[rows], len(slots))
 
         if audited.usable is not None:
             is_unused = np.ones(len(codes), dtype=np.bool_)
