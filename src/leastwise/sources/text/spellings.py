@@ -166,9 +166,11 @@ def dotted_month(cell: str) -> tuple[str, int, str] | None:
 
 def dotted_months(cells: Collection[str]) -> dict[str, tuple[int, int]] | None:
     """The year and month of each of some distinct cells, if all are written like 03.2012, or all like 2012.3."""
-    if not all(map(dotted_month, cells)):
-        return None
-    parts = {cell: parsed for cell in cells if (parsed := dotted_month(cell))}
+    parts = {}
+    for cell in cells:
+        if not (parsed := dotted_month(cell)):
+            return None
+        parts[cell] = parsed
     if len({order for order, _, _ in parts.values()}) != 1:
         return None
     # A number loses its last zero, so among 2012.09 and 2012.11, 2012.1 is October.
