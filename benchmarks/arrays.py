@@ -49,13 +49,3 @@ def main():
     heading("Least squares on arrays, ms", "rows x columns", "limit", "leastwise", *PEERS)
     for n, p in SHAPES:
         shape(n, p)
-    X, y = data(100, 5)
-    with_ones = sm.add_constant(X)
-    contenders = {
-        "leastwise": lambda: ours(X, y),
-        "ones given": lambda: statsmodels(with_ones, y),
-        "add_constant": lambda: statsmodels(sm.add_constant(X), y),
-    }
-    best = race(contenders, repeat=500)
-    heading("A small fit, ms", "rows x columns", "leastwise", "statsmodels, ones given", "with `add_constant`")
-    row("100 x 5", ms(best["leastwise"]), against(best, "ones given"), against(best, "add_constant"))
