@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,9 +24,9 @@ from leastwise.penalised.lasso import in_memory
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, grid_down_to, inaccurate_positions
 from leastwise.penalised.lasso.exact_solution import optimum
 from leastwise.penalised.lasso.gram_path import LassoPath, ReducedGram, equations_and_rates, path, project_out_free
-from leastwise.penalised.lasso.result import NOT_REACHED, LassoSolution
+from leastwise.penalised.lasso.result import NOT_REACHED, CountedPath, LassoSolution
 from leastwise.penalised.problem import Penalty, estimate_of
-from leastwise.penalised.solution import CoefficientPath, Fitted
+from leastwise.penalised.solution import Fitted
 from leastwise.penalised.tuning import (
     Tuned,
     columns_only,
@@ -139,12 +140,10 @@ def _coefficients_along(
     return coef
 
 
-def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
+def _path(tuned: Tuned[LassoSolver], problem: NormalEquations, rates: PenaltyRates) -> CountedPath:
+    """The path over the grid that was searched, or else over one that ends at the fit's alpha."""
     estimate = tuned.estimate
     selection = tuned.selection
-    problem, rates = equations_and_rates(
-        tuned.grams.total, tuned.grams.epsilons, tuned.solver.penalty, tuned.solver.net
-    )
     with one_blas_thread():
         after_free = project_out_free(problem, rates)
         quadratic = after_free.quadratic
@@ -155,7 +154,16 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         coef[is_shrunk] = _coefficients_along(problem, rates, after_free, alphas[is_shrunk])
     coef[alphas == selection.alpha] = estimate.coef
     counts = np.count_nonzero(np.nan_to_num(coef[:, SLOPES]), axis=1)
+    counts[np.isnan(coef).all(axis=1)] = NOT_REACHED
+    return CountedPath(alphas, np.arange(len(estimate.coef)), coef + 0.0, counts)
 
+
+def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
+    estimate = tuned.estimate
+    selection = tuned.selection
+    problem, rates = equations_and_rates(
+        tuned.grams.total, tuned.grams.epsilons, tuned.solver.penalty, tuned.solver.net
+    )
     kkt_gradient = np.zeros(len(estimate.coef))
     if selection.alpha:
         combinations = residual_combinations(estimate.slopes[None])
@@ -168,8 +176,7 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         ols_coef=tuned.ols.coef if tuned.ols else None,
         ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
         net=tuned.solver.net,
-        path=CoefficientPath(alphas, np.arange(len(estimate.coef)), coef + 0.0),
-        counts=np.where(np.isnan(coef).all(axis=1), NOT_REACHED, counts),
+        solve_path=partial(_path, tuned, problem, rates),
         kkt_gradient=kkt_gradient,
     )
     return Fitted(tuned.grams, solution, tuned.error)

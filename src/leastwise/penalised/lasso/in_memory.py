@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate, user_units
 from leastwise.passes.dataset import CodedDataset
@@ -25,11 +25,11 @@ from leastwise.penalised.lasso.elastic_net import (
     longer_grid,
 )
 from leastwise.penalised.lasso.exact_solution import not_converged
-from leastwise.penalised.lasso.result import NOT_REACHED, LassoSolution
+from leastwise.penalised.lasso.result import NOT_REACHED, CountedPath, LassoSolution
 from leastwise.penalised.lasso.rows import PathPoint, RowsInMemory, TrainingRows
 from leastwise.penalised.lasso.screening import WorkingSetMethod, WorkingSetTooLarge
 from leastwise.penalised.problem import Penalty
-from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
+from leastwise.penalised.solution import PATH_TERMS, Fitted
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation import row_splits
 from leastwise.validation.row_splits import RowSplits
@@ -188,7 +188,7 @@ def fit(
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
         gradient = whole.gradient(residuals)[PREDICTORS]
         curve = selection.search_curve
-        path, counts = _path(whole, penalty, solved, curve.alphas if curve else alphas, estimate, selection.alpha)
+        path = _path(whole, penalty, solved, curve.alphas if curve else alphas, estimate, selection.alpha)
     if plan:
         selection = replace(
             selection, dependence=row_splits.dependence(residuals * np.sqrt(whole.train_weights), pieces, plan)
@@ -199,8 +199,7 @@ def fit(
         selection=selection,
         estimate=estimate,
         net=net,
-        path=path,
-        counts=counts,
+        solve_path=lambda: path,  # solved already, so that the fit holds no rows
         kkt_gradient=np.divide(gradient, full_l1, out=np.zeros(len(gradient)), where=full_l1 > 0),
     )
     return Fitted(grams, solution, error)
@@ -284,8 +283,8 @@ def _accurate_points(whole: TrainingRows, penalty: Penalty, solved: SolvedPaths)
 
 def _path(
     whole: TrainingRows, penalty: Penalty, solved: SolvedPaths, alphas: Floats, estimate: Estimate, alpha: float
-) -> tuple[CoefficientPath, Ints]:
-    """The coefficient path of the terms kept, then of those strongest anywhere; and the counts of non-zero slopes."""
+) -> CountedPath:
+    """The coefficient path of the terms kept, then of those strongest anywhere."""
     points = _accurate_points(whole, penalty, solved)
     strength = np.zeros(len(estimate.coef))
     for point in points.values():
@@ -307,7 +306,7 @@ def _path(
             continue
         coef[k] = all_coef[columns]
         counts[k] = np.count_nonzero(np.nan_to_num(all_coef[SLOPES]))
-    return CoefficientPath(alphas, columns, coef), counts
+    return CountedPath(alphas, columns, coef, counts)
 
 
 def held_out_residuals(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -33,18 +33,28 @@ NOT_REACHED = -1  # the count of slopes at an alpha where the path did not conve
 _MOST_OPTIMISM = 2.0  # in variance. More than this comes from a few outlying rows
 
 
+@dataclass(frozen=True, eq=False)
+class CountedPath(CoefficientPath):
+    """A path with the number of non-zero slopes at each alpha, counting the columns whose path is not kept."""
+
+    counts: Ints
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LassoSolution(PenalisedSolution):
-    """The lasso's solution and its `path`. `counts` has the number of non-zero slopes at each alpha of that.
+    """The lasso's solution. `solve_path` is called only when the path is first read.
 
     `kkt_gradient` is mean(w x e) / s for each penalised column of [1 X], with e the residuals: the KKT conditions
     compare it with alpha. Leverages and intervals are those of the columns kept, as if they had been chosen beforehand.
     """
 
     net: ElasticNetOptions
-    path: CoefficientPath
-    counts: Ints
+    solve_path: Callable[[], CountedPath]
     kkt_gradient: Floats
+
+    @cached_property
+    def path(self) -> CountedPath:
+        return self.solve_path()
 
     @property
     def alphas(self) -> Floats:
@@ -134,7 +144,7 @@ class LassoParts(PenalisedParts):
     solution: LassoSolution
 
     def sizes(self) -> dict[str, Floats | Ints]:
-        counts = self.solution.counts
+        counts = self.solution.path.counts
         return {"kept": np.where(counts == NOT_REACHED, np.nan, counts) if NOT_REACHED in counts else counts}
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -10,7 +11,7 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.model.saved.records import Packed, require
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
-from leastwise.penalised.lasso.result import NOT_REACHED, LassoFit, LassoParts, LassoSolution
+from leastwise.penalised.lasso.result import NOT_REACHED, CountedPath, LassoFit, LassoParts, LassoSolution
 from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 
@@ -36,7 +37,7 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
             l1_ratio=lasso.net.l1_ratio,
             positive=lasso.net.positive,
             path=PathRecord.of_path(lasso.path),
-            kept=lasso.counts.tolist(),
+            kept=lasso.path.counts.tolist(),
             pulls=Packed.of(lasso.kkt_gradient),
             orders_ties=lasso.net.orders_ties,
         )
@@ -46,6 +47,7 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
         require(len(self.kept) == len(self.path.alphas), "path")
         require(self.estimate.rank != "nan", "rank")
         common = self.common_parts()
+        path = self.path.restore_path(m)
         solution = LassoSolution(
             penalty=self.restore_penalty(),
             selection=self.restore_selection(),
@@ -53,8 +55,7 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
             ols_coef=self.restore_ols_coef(),
             ols_gcv=float(self.ols_gcv),
             net=ElasticNetOptions(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties),
-            path=self.path.restore_path(m),
-            counts=np.array(self.kept),
+            solve_path=partial(CountedPath, path.alphas, path.columns, path.coef, np.array(self.kept)),
             kkt_gradient=self.pulls.floats((m - 1,), "pulls"),
         )
         parts = LassoParts(**common, solution=solution)
