@@ -6,6 +6,7 @@ range. It may lie nearer if there is another sign: a value label, a second code,
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -26,8 +27,9 @@ _CODE = re.compile(
     r"|-?(1|9\.9\d*|3\.40\d*)e\+3\d"
 )
 _SURE_CODE = re.compile(r"-9{2,}(\.9+)?")  # enough even beside few other values
-_CODE_IF_REPEATED = re.compile(r"-([1-9])(00+|\1*)|9[78]|-0\.99+")  # -1, -200, -77 or 98
-_CODE_IF_BESIDE_ANOTHER = re.compile(r"([5-8])\1+")  # 77 with 99
+_CODE_IF_REPEATED = re.compile(r"-(?P<digit>[1-9])(00+|(?P=digit)*)|9[78]|-0\.99+")  # -1, -200, -77 or 98
+_CODE_IF_BESIDE_ANOTHER = re.compile(r"(?P<twin>[5-8])(?P=twin)+")  # 77 with 99
+_ANY_CODE = re.compile("|".join(form.pattern for form in (_CODE, _CODE_IF_REPEATED, _CODE_IF_BESIDE_ANOTHER)))
 _CODE_IF_LABELLED = re.compile(r"-\d+|9*[6-9]")
 _NEGATIVE_NINES = re.compile(r"-(0\.99+|9{2,}(\.9+)?|9\.9+)")
 _GAP_OF_A_PAIR = 0.25  # of the other values' range
@@ -51,6 +53,11 @@ def without_marks(column: Column, marks: Sequence[str]) -> Column:
     return replace(column, hi=np.where(is_mark, np.nan, column.hi))
 
 
+def _as_written(value: Any) -> float:
+    """A NumPy number as a float. A short type goes by way of text, so that float32's -99.9 is -99.9."""
+    return float(value if isinstance(value, float) else str(value))
+
+
 def _number_text(value: Any) -> str:
     return str(value).removesuffix(".0")
 
@@ -65,7 +72,7 @@ class _SeenValue:
 
 
 def _could_be_code(value: float) -> bool:
-    return any(form.fullmatch(_number_text(value)) for form in (_CODE, _CODE_IF_REPEATED, _CODE_IF_BESIDE_ANOTHER))
+    return bool(_ANY_CODE.fullmatch(_number_text(value)))
 
 
 @dataclass(frozen=True)
@@ -79,11 +86,11 @@ class Extremes:
     def of(column: Numbers, batch: Batch, labelled: Collection[float] = ()) -> Extremes:
         """The extremes of a column in one batch. `labelled` are the numbers that have a value label."""
         present = column.hi
-        ends = (present.min(), present.max()) if len(present) else (np.nan, np.nan)
-        if np.isnan(ends[0]):
+        ends = [_as_written(present.min()), _as_written(present.max())] if len(present) else [math.nan]
+        if math.isnan(ends[0]):
             present = present[~np.isnan(present)]
-        elif not labelled and not any(_could_be_code(float(str(end))) for end in ends):
-            return Extremes({float(str(end)): _SeenValue() for end in ends}, len(present))
+        elif not labelled and not any(map(_could_be_code, ends)):
+            return Extremes(dict.fromkeys(ends, _SeenValue()), len(present))
         values = {}
         for extreme in (np.min, np.max):
             rest = present
@@ -91,7 +98,7 @@ class Extremes:
                 if not len(rest):
                     break
                 outermost = extreme(rest)
-                value = float(str(outermost))  # by way of text, so that float32's -99.9 is -99.9
+                value = _as_written(outermost)
                 is_labelled = value in labelled and bool(
                     _could_be_code(value) or _CODE_IF_LABELLED.fullmatch(_number_text(value))
                 )
@@ -115,6 +122,8 @@ class Extremes:
 
     def codes(self) -> list[float]:
         """The largest set of values at the ends that look like codes and stand apart from the rest."""
+        if not any(seen.rows for seen in self.values.values()):
+            return []
         order = sorted(self.values)
         best: list[float] = []
         for low in range(self._count_code_like(order) + 1):

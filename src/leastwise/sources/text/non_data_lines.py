@@ -30,6 +30,7 @@ _NEIGHBOURS = 40  # lines
 _CLOSING_LINES = 10  # such as notes, that may follow the last row
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
 _UNDER_HEADER = 5  # the lines in which units are looked for
+_MOST_REMEMBERED = 10_000  # lines
 _IS_DIGIT = np.isin(np.arange(256), list(b"0123456789-+"))  # by byte
 _REMARK = r"((data )?sources?|(foot)?notes?|nb) ?:"
 _FOOTNOTE = rf"{_REMARK}|©|//|(\*+|†|%) ?[a-z]"
@@ -112,6 +113,7 @@ class LineClassifier:
             self.headings.append(row)
         self.ordinary_sample = [row for row in header.sample if not self._classify(row, is_after_gap=False)]
         self.cleared: dict[str, set[str]] = {}  # by pattern, labels that are known not to match it
+        self.classified: dict[int, SuspectLine | None] = {}  # by line, since every pass meets the same ones
 
     def suspect_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[SuspectLine]:
         """The chunk's suspect lines, except kinds among the `categories`. `cells` must hold the `label_columns`."""
@@ -124,16 +126,26 @@ class LineClassifier:
             is_suspect |= self._screen(k, cells.columns[k], categories)
         if not is_suspect.any():
             return
-        physical = [chunk.line_above, *chunk.data.splitlines(keepends=True)]
+        physical: list[bytes] = []
         for line in cells.lines[is_suspect].tolist():
-            at = line - chunk.first_line + 1
-            row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
-            row = replace(row, cells=list(map(tidy, row.cells)))
-            suspect = self._classify(row, is_after_gap=is_empty(physical[at - 1], self.header))
-            if suspect and suspect.kind in HEADINGS:
-                suspect = replace(suspect, has_title=self._is_title(physical[at - 1]))
+            if line in self.classified:
+                suspect = self.classified[line]
+            else:
+                physical = physical or [chunk.line_above, *chunk.data.splitlines(keepends=True)]
+                suspect = self._classify_line(physical, line - chunk.first_line + 1, line)
+                if len(self.classified) < _MOST_REMEMBERED:
+                    self.classified[line] = suspect
             if suspect and suspect.kind not in categories:
                 yield suspect
+
+    def _classify_line(self, physical: list[bytes], at: int, line: int) -> SuspectLine | None:
+        """Classify the row that starts at `physical[at]`, which is this `line` of the file."""
+        row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
+        row = replace(row, cells=list(map(tidy, row.cells)))
+        suspect = self._classify(row, is_after_gap=is_empty(physical[at - 1], self.header))
+        if suspect and suspect.kind in HEADINGS:
+            return replace(suspect, has_title=self._is_title(physical[at - 1]))
+        return suspect
 
     def may_have_named_total(self, chunk: Chunk) -> bool:
         """Whether the chunk has the table's first or last row, and that is large enough to be its neighbours' sum."""

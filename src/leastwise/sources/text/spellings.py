@@ -17,6 +17,7 @@ _SPREADSHEET_ERROR = "|".join(sorted(error.replace("?", r"\?") for error in SPRE
 # Not + < > or the ditto mark, each of which says something about the value.
 _PUNCTUATION = r"[(\[]?[-–—.:;*?!_/\\#~|…†‡·]+[)\]]?"
 MISSING_NUMBER = rf"(?i)^({_MISSING_WORDS}|{_SPREADSHEET_ERROR}|{_PUNCTUATION})$"
+_MISSING_NUMBER = re.compile(MISSING_NUMBER)
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|kr\.?|zł"
 # Applied in order, they leave a sign, digits and marks.
 REWRITES = (
@@ -29,6 +30,7 @@ REWRITES = (
     (r"^([0-9].*[0-9]|[0-9])-$", r"-\1"),
 )
 AMBIGUOUS_DECIMAL = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 2.600 may be 2.6 or 2600
+_AMBIGUOUS_DECIMAL = re.compile(AMBIGUOUS_DECIMAL)
 PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 TWO_LETTERS = "[A-Z]{2}"  # among such codes, NA may be North America or Namibia
 _SHORT_YEAR_DIGITS = 2
@@ -48,11 +50,13 @@ def number_pattern(decimal: str) -> str:
 
 def is_missing(cell: str) -> bool:
     """Whether the cell stands for a missing value among numbers or dates."""
-    return bool(re.match(MISSING_NUMBER, cell))
+    return bool(_MISSING_NUMBER.match(cell))
 
 
 def decimal_marks(cell: str) -> set[str]:
     """The decimal marks under which the cell is a number."""
+    if PLAIN.fullmatch(cell) and "." in cell and not _AMBIGUOUS_DECIMAL.match(cell) and "e" not in cell.lower():
+        return {"."}  # the usual case, for which the patterns below are slow
     cell = unicodedata.normalize("NFKC", cell)
     for pattern, replacement in REWRITES:
         cell = re.sub(pattern, replacement, cell)
