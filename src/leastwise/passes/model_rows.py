@@ -17,7 +17,7 @@ from leastwise.design.terms.numeric import less_offset, total_offset
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.sources import base
-from leastwise.sources.columns import Batch, Column, Kind, Labels, Numbers
+from leastwise.sources.columns import Batch, Column, Kind, Labels, Numbers, kind_of
 from leastwise.sources.levels import as_stored
 
 if TYPE_CHECKING:
@@ -166,12 +166,6 @@ def input_kind(spec: Spec, name: str, column: Column) -> Kind:
     if isinstance(column, Labels) and column.values and name not in spec.level_inputs:
         return kind_of(column.values)
     return kind_of(column)
-
-
-def kind_of(column: Column) -> Kind:
-    if isinstance(column, Labels):
-        return "label"
-    return "date" if column.is_date else "number"
 
 
 def _check_kind(spec: Spec, name: str, column: Column, trained: Kind) -> None:

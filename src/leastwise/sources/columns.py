@@ -125,6 +125,12 @@ class Labels:
 Column = Numbers | Labels
 
 
+def kind_of(column: Column) -> Kind:
+    if isinstance(column, Labels):
+        return "label"
+    return "date" if column.is_date else "number"
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     """Consecutive rows of a source. `read` converts them, so that this runs on whichever thread takes the batch.

@@ -18,7 +18,7 @@ from leastwise.errors import LeastwiseError, listing, option, printable, quoted,
 from leastwise.progress import tracked
 from leastwise.sources.base import Source
 from leastwise.sources.codes import Extremes, ask_about_codes, without_marks
-from leastwise.sources.columns import Batch, Needs, Numbers
+from leastwise.sources.columns import Batch, Needs, Numbers, kind_of
 from leastwise.sources.folders import File, PartitionKeys, find
 from leastwise.sources.formats import FileReader, Seen, open_reader
 from leastwise.sources.options import (
@@ -34,6 +34,8 @@ from leastwise.sources.text.header import SPACES
 from leastwise.sources.value_labels import Codebook
 from leastwise.threads import ordered_map
 
+MOST_CACHED_BYTES = 2**26
+_MOST_CACHED_CELLS = 2**23
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _MOST_ADVISED = 100  # ranges of lines in one piece of advice
@@ -134,6 +136,29 @@ class _FileTask:
     done: float  # the fraction of all the files that has been read
 
 
+@dataclass(frozen=True)
+class _CachedPass:
+    """The batches of a whole pass that read these `needs`."""
+
+    needs: Needs
+    batches: list[Batch]
+
+    def serves(self, needs: Needs) -> bool:
+        """Whether it has every column that is needed, as the kind that is asked for."""
+        if not needs.keys() <= self.needs.keys():
+            return False
+        decided = {name: kind for name, kind in needs.items() if kind != self.needs[name]}
+        if any(self.needs[name] for name in decided):
+            return False
+        every_read = (batch.read() for batch in self.batches)
+        return all(kind_of(columns[name]) == kind for columns in every_read for name, kind in decided.items())
+
+    def batches_for(self, needs: Needs) -> Iterator[Batch]:
+        for batch in self.batches:
+            columns = batch.read()
+            yield replace(batch, read={name: columns[name] for name in needs}.copy)
+
+
 class FileSource(Source):
     """A source that reads files.
 
@@ -144,9 +169,11 @@ class FileSource(Source):
         self.spec = spec
         self.title = printable(spec.files[0].name)
         self.stamps = {}
+        self._bytes = 0
         for file in spec.files:
             with _explain_read_errors(file.name):
                 self.stamps[file] = file.stamp()
+                self._bytes += file.path.stat().st_size
         with _explain_read_errors(spec.files[0].name):
             self.keys = PartitionKeys(spec.files, wanted)
         named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
@@ -159,8 +186,32 @@ class FileSource(Source):
         for name in set(named) - set(self.names):
             raise unknown("column", name, self.names, f" in {self.title}")
         self.cleared: set[str] = set()  # the columns in which a whole pass found no code for a missing value
+        self._cache: _CachedPass | None = None
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
+        """Yield the batches. Those of small files are kept, since parsing costs more than any pass over them."""
+        if self._cache and self._cache.serves(needs):
+            for file in self.spec.files:
+                self._require_unchanged(file)
+            yield from self._cache.batches_for(needs)
+            return
+        batches = self._parsed(needs)
+        if self._bytes <= MOST_CACHED_BYTES:
+            held = []
+            cells = 0
+            for batch in batches:
+                held.append(batch)
+                cells += batch.length * len(needs)
+                if cells > _MOST_CACHED_CELLS:  # as a compressed file may have
+                    break
+            else:
+                if not self._cache or len(needs) >= len(self._cache.needs):
+                    self._cache = _CachedPass(needs, held)
+            yield from held
+            del held
+        yield from batches
+
+    def _parsed(self, needs: Needs) -> Iterator[Batch]:
         """Yield the batches, holding back the last until the check for missing-value codes has passed.
 
         The notes of an empty batch move to another.
