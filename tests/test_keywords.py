@@ -55,6 +55,7 @@ VALUES = {
     "folds": "fold",
     "gap": 4,
     "header": False,
+    "impute": True,
     "intercept": False,
     "interval": "confidence",
     "keep": ["x"],
@@ -185,11 +186,12 @@ def use_function(name, _folder, **keywords):
         return plots.sample_lines(lw.simulate([1.0, 2.0, 3.0], 1.0, repeats=5), **keywords)
     if name == "render":
         return lw.Table({"k": np.arange(500)}).render("text", **keywords)
+    data = DATA.assign(x=DATA.x.where(DATA.index > 5))  # with gaps to impute
     if name == "summarize":
         usual = {"cv": 3} if "after" in keywords else {}
-        summary = lw.summarize(FORMULA, DATA, **usual | keywords)
+        summary = lw.summarize(FORMULA, data, **usual | keywords)
         return lw.ridge(summary)
-    return getattr(lw, name)(FORMULA, DATA, **keywords)
+    return getattr(lw, name)(FORMULA, data, **keywords)
 
 
 def use_file(keyword, folder, **keywords):

@@ -7,6 +7,7 @@ import traceback
 from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
+from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
 
@@ -22,6 +23,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
             compare_absorbed(case)
         if case.method == "ridge":
             compare_lasso(case)
+        if can_impute(case):
+            compare_imputed(case)
         if can_be_many(case):
             compare_many(case)
     except Exception:

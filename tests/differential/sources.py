@@ -68,6 +68,7 @@ def fitted(case, frame, folder, formula=None, where=None, y=None, **options):
         y = frame.y.to_numpy() if y is None else y
         return fit(X, y, intercept=case.intercept, **kind, **arrays, **options)
     if case.source == "summaries":
+        kind["impute"] = options.pop("impute", False)
         summary = sum(lw.summarize(formula, part, where=where, **kind, **roles) for part in thirds(frame))
         return fit(summary, **options, **({"cv": case.folds} if case.folds else {}))
     return fit(formula, table(case, frame, folder), where=where, **kind, **roles, **options)

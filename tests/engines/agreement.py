@@ -29,6 +29,7 @@ def figures(data):
     clustered, left_out = lw.ols("y ~ x + g", data, cluster="fold", cv=3), lw.ridge("y ~ x + z", data, cv="loo")
     panel = lw.ols("y ~ x + z | day + h", data, cluster="day:h", weights="w", weight_kind="sampling")
     curved = lw.ols(CURVED, data, where="g != 'c' & (z > 2 | x > 5)", cov="HC1")
+    imputed = lw.ridge("y ~ x * g", data, folds="fold", impute=True)
     of_curved = [*curved.coef, *curved.se, curved.n_excluded]
     return [
         *fit.pairs(data, "g")["se"],
@@ -39,6 +40,8 @@ def figures(data):
         fit.n_dropped,
         *ridge.cv["mse"],
         *ridge.coef,
+        *imputed.cv["mse"],
+        *imputed.coef,
         *clustered.se,
         *clustered.p,
         clustered.f_p,

@@ -13,6 +13,7 @@ from leastwise.caching import cached_property
 from leastwise.design.layout import Layout, PlacedTerm, TermStructure
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
+from leastwise.design.terms.numeric import MissingIndicator
 from leastwise.errors import LeastwiseError, in_syntax, quoted, unknown
 from leastwise.formula.syntax import Name, is_comparison, names_in, show
 from leastwise.sources import times
@@ -97,9 +98,9 @@ class Inputs:
         )
 
     def variables_of(self, name: str) -> list[Variable]:
-        """The variables that depend on an input."""
+        """The variables that depend on an input's value."""
         used = {variable.name: variable for term in self.terms_by_input.get(name, ()) for variable in term.variables}
-        return [variable for variable in used.values() if name in self.of(variable)]
+        return [each for each in used.values() if name in self.of(each) and not isinstance(each, MissingIndicator)]
 
     def factor(self, name: str) -> FactorTerm | None:
         """The factor whose levels are this input's values, if there is one."""

@@ -18,7 +18,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout, PlacedTerm
 from leastwise.design.spec import ARRAY
 from leastwise.design.terms.base import Variable
-from leastwise.design.terms.factor import FactorTerm, recoded
+from leastwise.design.terms.factor import FactorTerm, recoded, with_missing_level
 from leastwise.errors import LeastwiseError
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -370,16 +370,20 @@ class Profiler:
         inputs = self.inputs
         weights = copies_of(piece)
         return Profiles(
-            by_name={name: Profile.of(values_in(inputs, name, piece), weights) for name in self.names},
+            by_name={name: Profile.of(self._values(name, piece), weights) for name in self.names},
             combinations=self._combinations(piece),
             nesting=absorbed_inputs(inputs, list(inputs.terms_by_input), piece),
             products=dict(self._products(piece, weights)) if self.averages_rows else {},
             weight=float(weights.sum()),
         )
 
+    def _values(self, name: str, piece: Piece) -> Column:
+        is_filled = self.inputs.layout.spec.imputes and self.inputs.factor(name)
+        return (levels_in if is_filled else values_in)(self.inputs, name, piece)
+
     def _combinations(self, piece: Piece) -> frozenset[tuple[int, ...]] | None:
         factors = {name: factor for name in factor_inputs(self.inputs) if (factor := self.inputs.factor(name))}
-        codes = [recoded(as_labels(values_in(self.inputs, name, piece)), each.levels) for name, each in factors.items()]
+        codes = [recoded(levels_in(self.inputs, name, piece), each.levels) for name, each in factors.items()]
         groups = Groups.of(Numbers(np.zeros(piece.block.n)))
         for each in codes:
             groups = pairs_of(groups, Groups.of(Numbers(each.astype(np.float64))))[0]
@@ -451,6 +455,12 @@ def values_in(inputs: Inputs, name: str, piece: Piece) -> Column:
         return _one_column(piece.rows.inputs[ARRAY], inputs.terms_by_input[name][0].columns[0] - 1, piece.positions())
     column = piece.rows.inputs[name]
     return _one_column(column, 0, piece.positions()) if isinstance(column, SparseNumbers) else piece.usable(column)
+
+
+def levels_in(inputs: Inputs, name: str, piece: Piece) -> Labels:
+    """`values_in` as labels, with a level for any gaps."""
+    labels = as_labels(values_in(inputs, name, piece))
+    return with_missing_level(labels) if labels.missing().any() else labels
 
 
 def _one_column(matrix: Column, position: int, rows: Ints) -> Numbers:

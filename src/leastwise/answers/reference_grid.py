@@ -29,6 +29,7 @@ from leastwise.answers.profiles import (
 from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats
+from leastwise.design.imputation import filled
 from leastwise.design.layout import PlacedTerm
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
@@ -211,6 +212,7 @@ def values_at(inputs: Inputs, variable: Variable, points: Settings) -> Labels | 
         values = points.columns[variable.name] if is_given else variable.evaluate(points.scope())
     except LeastwiseError:
         raise _undefined(inputs, variable) from None
+    values = filled(inputs.layout.spec, variable, values)
     if isinstance(variable, FactorTerm):
         assert isinstance(values, Labels)
         if recoded(values, variable.levels).min() < 0:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.adding import added
-from leastwise.answers.inputs import Inputs
+from leastwise.answers.inputs import Inputs, columns_of
 from leastwise.answers.means import given_values
-from leastwise.answers.profiles import absorbed_inputs, copies_of, no_usable_rows, term_sums, values_in
+from leastwise.answers.profiles import absorbed_inputs, copies_of, levels_in, no_usable_rows, term_sums, values_in
 from leastwise.answers.reference_grid import Settings, check_cells, values_at
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
@@ -28,7 +28,7 @@ from leastwise.least_squares.linear_functions import Functions
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.level_sums import Nesting
 from leastwise.sources.columns import Column, Labels
-from leastwise.sources.levels import as_labels, sorted_levels
+from leastwise.sources.levels import sorted_levels
 
 MAX_GROUPS = 10_000
 Key = tuple[str, ...]  # a level of each of the columns that group the rows
@@ -188,11 +188,13 @@ def _in_order(question: SlopeQuestion, name: str, levels: set[str]) -> tuple[str
 
 
 def _of_piece(question: SlopeQuestion, piece: Piece) -> _SumsByKey | None:
+    inputs = question.inputs
+    if inputs.layout.spec.imputes:
+        piece = _with_a_slope(question, piece)
     n = piece.block.n
     if not n:
         return None
-    inputs = question.inputs
-    keys, groups = _groups([as_labels(values_in(inputs, name, piece)) for name in question.by], n)
+    keys, groups = _groups([levels_in(inputs, name, piece) for name in question.by], n)
     _check_groups(question, len(keys))
     weights = copies_of(piece)
     names = {name for term in inputs.terms_by_input[question.column] for name in inputs.of_term(term)}
@@ -209,6 +211,15 @@ def _of_piece(question: SlopeQuestion, piece: Piece) -> _SumsByKey | None:
     totals = np.bincount(groups, weights)
     sums = {key: _GroupSums(float(totals[k]), gradients[k]) for k, key in enumerate(keys)}
     return _SumsByKey(question, sums, absorbed_inputs(inputs, [question.column], piece))
+
+
+def _with_a_slope(question: SlopeQuestion, piece: Piece) -> Piece:
+    """The rows in which no variable that is differentiated was filled in. A fill does not move with the column."""
+    names = {name for each in question.differentiable for name in columns_of(each)} - question.at.columns.keys()
+    has_slope = np.ones(piece.block.n, np.bool_)
+    for name in names:
+        has_slope &= ~values_in(question.inputs, name, piece).missing()
+    return replace(piece, block=piece.block.only(has_slope))
 
 
 def _groups(columns: Sequence[Labels], n: int) -> tuple[list[Key], Ints]:

@@ -35,6 +35,7 @@ class FitInputs:
         str | None,
         _option("""Fit only the rows that meet this, such as "year >= 1985 & state != 'tx'".""", metavar="TEST"),
     ] = None
+    impute: Annotated[bool, _option("Fill the predictors' gaps, and keep those rows.", "--impute")] = False
     by: Annotated[
         list[str] | None, _option("Fit each group of this column by itself. May be repeated.", metavar="COL")
     ] = None

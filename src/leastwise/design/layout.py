@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from leastwise.adding import added_by_key
 from leastwise.caching import cached_property
 from leastwise.core.block import CodedColumns, DenseColumns, Part
 from leastwise.core.coordinates import PREDICTORS, SLOPES, Coordinates
@@ -23,7 +24,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.spec import Roles, Spec
 from leastwise.design.terms.base import Measurement, Term, Variable, numbered, term_of
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import NumericTerm
+from leastwise.design.terms.numeric import MissingIndicator, NumericTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Literal, Name, names_in
@@ -94,10 +95,12 @@ class Layout:
         """The layout with a column for every level that either has. Neither may have dropped a baseline."""
         ours = self.spec
         inputs = self.inputs if self.inputs == other.inputs else self._common_inputs(other)
-        if inputs is self.inputs and ours.response == other.spec.response and ours.variables == other.spec.variables:
+        are_alike = ours.response == other.spec.response and ours.variables == other.spec.variables
+        if inputs is self.inputs and are_alike and not ours.fills:
             return self
         variables = tuple(one.merged(two) for one, two in zip(ours.variables, other.spec.variables, strict=True))
-        spec = replace(ours, response=ours.response.merged(other.spec.response), variables=variables)
+        fills = ours.fills and added_by_key(ours.fills, other.spec.fills or {})
+        spec = replace(ours, response=ours.response.merged(other.spec.response), variables=variables, fills=fills)
         return Layout.of_every_level(spec, inputs)
 
     def _common_inputs(self, other: Layout) -> dict[str, Kind]:
@@ -337,7 +340,7 @@ class PlacedTerm:
         return PlacedTerm(
             term=term,
             columns=columns,
-            reads=frozenset(name for variable in term.variables for name in names_in(variable.expression)),
+            reads=frozenset(name for variable in term.variables for name in _read_by(variable)),
             cells=math.prod(len(factor.levels) for factor in factors) if factors else 0,
             baselines={factor.name: factor.baseline for factor in factors},
         )
@@ -361,9 +364,19 @@ class PlacedTerm:
         return len(self.variables) == 1 and self.cells > 0
 
     @property
+    def marks_gaps(self) -> bool:
+        """Whether it is 0 in every row that has its variables' values."""
+        return any(isinstance(variable, MissingIndicator) for variable in self.variables)
+
+    @property
     def is_large(self) -> bool:
         """Whether it has too many dummies to list."""
         return self.cells > 0 and len(self.columns) > _MOST_DUMMIES
+
+
+def _read_by(variable: Variable) -> list[str]:
+    """The columns that a variable reads. Whether x is missing counts as a column of its own, not as a curve in x."""
+    return [variable.name] if isinstance(variable, MissingIndicator) else names_in(variable.expression)
 
 
 class TermStructure:

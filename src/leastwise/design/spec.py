@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -14,7 +14,7 @@ from leastwise.design.condition import Condition
 from leastwise.design.terms.absorbed import AbsorbedFactor, absorbed_factors
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, OffsetTerm
+from leastwise.design.terms.numeric import Fill, MatrixTerm, NumericTerm, OffsetTerm
 from leastwise.design.terms.registry import Expansion, Terms, UndecidedTerm, response_of
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.functions import TextComparison, comparisons_at
@@ -100,7 +100,8 @@ class Spec:
     the model was called: with a formula, or with X as a frame or an array. `formula` is for display, and `dot` holds
     the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place of the intercept.
     `fitted_inputs` and `fill_values` are for the new rows of a fit that dropped columns: see `layout.without_dropped`.
-    A model that `is_verbatim` was saved in format 1 or 2, and reads its columns `as_stored`.
+    A model that `is_verbatim` was saved in format 1 or 2, and reads its columns `as_stored`. One that imputes
+    has `fills`, by variable, once it has observed the rows: see `design.imputation`.
     """
 
     formula: str
@@ -117,6 +118,11 @@ class Spec:
     fitted_inputs: tuple[str, ...] = ()
     fill_values: Floats | None = None
     is_verbatim: bool = False
+    fills: Mapping[str, Fill] | None = None
+
+    @property
+    def imputes(self) -> bool:
+        return self.fills is not None
 
     @cached_property
     def predictor_inputs(self) -> tuple[str, ...]:
@@ -182,6 +188,8 @@ class Spec:
     @cached_property
     def has_missing_logic(self) -> bool:
         """Whether a value may be present though a cell behind it is missing, as with ifelse(), or the reverse."""
+        if self.imputes:
+            return True
         if "(" not in self.formula:  # it calls nothing, and may have a hundred thousand variables
             return False
         expressions = [each.expression for each in (self.response, *self.variables)]

@@ -43,6 +43,7 @@ class _Keywords(TypedDict, total=False):
     y: Any
     intercept: bool
     where: str | None
+    impute: bool
     weights: Any
     weight_kind: WeightKind
     cov: CovarianceName | None
@@ -69,6 +70,7 @@ def ols(
     y: Any = None,
     intercept: bool = True,
     where: str | None = None,
+    impute: bool = False,
     by: Any = None,
     weights: Any = None,
     weight_kind: WeightKind = "precision",
@@ -88,6 +90,8 @@ def ols(
     data: a path or paths, a dict of columns, or a pandas, Polars, Arrow, Dask or Spark table.
     intercept: for X and y; a formula says `- 1`.
     where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
+    impute: keep the rows that lack a predictor. A number gets its training mean and an indicator, and a factor a level
+        of its own. New rows are filled in the same way.
     by: a column's name, a list of names or an array, to fit each group by itself. The result is then a `Fits`, as it
         is for several responses: a y with several columns, or cbind(a, b) on the left of the formula.
     weights: a column's name or an array. They are inverse variances, as in R's lm, unless `weight_kind` says otherwise:
@@ -103,7 +107,7 @@ def ols(
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
     cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
-    Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
+    Other rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
 
     >>> import leastwise as lw
     >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}
@@ -117,7 +121,9 @@ def ols(
     scheme = options.parse_scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     if cluster is not None:
         scheme = options.clustered_scheme(scheme)
-    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
+    extras = Extras(
+        where=where, impute=impute, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time
+    )
     fit = partial(_fit_one, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
     if not asks_for_many(model, data, by):
         return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)

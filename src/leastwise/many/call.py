@@ -166,9 +166,9 @@ def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
 
 
 def _solved_together(models: ManyModels, methods: Sequence[Method]) -> joint.JointResults | None:
-    """Solve together the members that allow it. None for a stream, which could not be read again for the others."""
+    """Solve together the members that allow it. None under imputation, and for a stream, which is read once."""
     method = methods[0]
-    if not (method.search or method.meat) or models.source.once:
+    if not (method.search or method.meat) or models.source.once or models.spec.imputes:
         return None
     if not models.by:
         return joint.solve_responses(models, _shared_method(methods)) if method.search else None

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from leastwise.core.coordinates import ONES
+from leastwise.design.imputation import filled_names
 from leastwise.design.layout import Layout, TermStructure
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
@@ -19,6 +20,7 @@ from leastwise.model.collinearity import Relations
 from leastwise.model.description import Description
 from leastwise.model.parts import FitParts
 from leastwise.passes.audit import Counts
+from leastwise.passes.grams import would_gain_by_imputing
 from leastwise.render.table import Table
 from leastwise.sources.columns import EPSILON
 from leastwise.sources.levels import near_duplicates
@@ -161,6 +163,7 @@ def about_fit(description: Description) -> tuple[str, ...]:
     return (
         *about_condition(parts.layout, parts.counts),
         *about_rows(parts.counts),
+        *about_gaps(parts),
         *about_breaks(parts.layout, parts.counts),
         *about_coefficients(description),
         *description.notes(),
@@ -207,6 +210,23 @@ def about_rows(counts: Counts) -> Iterator[str]:
     if counts.singletons:
         rows = "1 row that is" if counts.singletons == 1 else f"{counts.singletons:,} rows that are"
         yield f"Dropped {rows} alone in an absorbed level, whose effect would fit such a row exactly."
+
+
+def about_gaps(parts: FitParts) -> Iterator[str]:
+    """The notes on imputation, or on the rows that it would have kept."""
+    spec = parts.layout.spec
+    if would_gain_by_imputing(spec, parts.counts):
+        yield f"Most rows were lost to gaps. To predict from all of them, fit with {option('impute', value=True)}."
+    numeric, factors = filled_names(spec) if spec.imputes else ([], [])
+    if numeric:
+        yield f"Gaps in {listing(numeric)} were filled with the mean, and are marked by a column ending in (missing)."
+    if factors:
+        yield f"Gaps in {listing(factors)} are the level (missing)."
+    if (numeric or factors) and parts.IS_LEAST_SQUARES:
+        yield (
+            "Filling gaps suits prediction. It does not hold a filled column fixed, so the coefficients of columns "
+            "that go with it may be biased: to test those, fit the complete rows."
+        )
 
 
 def about_breaks(layout: Layout, counts: Counts) -> Iterator[str]:

@@ -70,10 +70,10 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_ab
         refuse_absorbed(rows.spec if rows else parts_of(model).grams.layout.spec)
     if rows:
         return rows
-    if data is not None or extras.by_keyword() or extras.where is not None or not intercept:
+    if data is not None or extras.by_keyword() or extras.where is not None or extras.impute or not intercept:
         raise LeastwiseError(
-            "A summary holds no rows, so it takes no data, intercept, where, weights, cluster, folds or time. "
-            "Give those with the rows."
+            "A summary holds no rows, so it takes no data, intercept, where, impute, weights, cluster, folds or "
+            "time. Give those with the rows."
         )
     return None
 

@@ -147,7 +147,17 @@ def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
     rows = new_rows(parts.for_new_rows.layout, data, y, with_response=True)
     compute = partial(prediction.residuals, parts.estimate)
     of_piece = partial(prediction.evaluate_piece, parts.estimate, compute, watch_range=False)
+    if averages_levels(parts, DEFAULT_OPTIONS):
+        predict = piece_predictor(parts.for_new_rows, None, DEFAULT_OPTIONS, watch_range=False)
+        of_piece = partial(_less_prediction, predict)
     return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
+
+
+def _less_prediction(predict: Callable[[Piece], prediction.PieceOutput], piece: Piece) -> prediction.PieceOutput:
+    assert piece.rows.response
+    output = predict(piece)
+    y = piece.rows.response.hi[piece.first_row : piece.first_row + piece.block.length]
+    return replace(output, values=y[:, None] - output.values)
 
 
 def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
@@ -183,6 +193,11 @@ def bounds_for(parts: FitParts, request: Request, *, weight: float) -> Bounds:
     return NormalBounds(**common, uncertainty=parts.uncertainty("prediction"), weight=weight * parts.typical_weight)
 
 
+def averages_levels(parts: FitParts, options: PredictOptions) -> bool:
+    """Whether a row may take the average of a factor's levels: for a new one, or for a gap where training had none."""
+    return options.unseen == "average" or (parts.layout.spec.imputes and bool(parts.layout.factors))
+
+
 def piece_predictor(
     parts: FitParts, bounds: Bounds | None, options: PredictOptions, *, watch_range: bool = True
 ) -> Callable[[Piece], prediction.PieceOutput]:
@@ -190,10 +205,11 @@ def piece_predictor(
     one_of("unseen", options.unseen, UNSEEN)
     compute = bounds or partial(prediction.fitted, parts.estimate)
     of_piece = partial(prediction.evaluate_piece, parts.estimate, compute, watch_range=watch_range)
-    if options.unseen == "average":
+    if averages_levels(parts, options):
         from leastwise.model.unseen import LevelAveraging
 
-        averaging = LevelAveraging(parts.layout, parts.estimate, bounds.level if bounds else None)
+        level = bounds.level if bounds else None
+        averaging = LevelAveraging(parts.layout, parts.estimate, level, only_gaps=options.unseen != "average")
         of_piece = partial(averaging.evaluate_piece, compute, watch_range=watch_range)
     if options.scale == DEFAULT_OPTIONS.scale:
         return of_piece

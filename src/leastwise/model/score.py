@@ -18,7 +18,7 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction, predictor
 from leastwise.model.parts import FitParts
 from leastwise.model.prediction import collect_warnings
-from leastwise.model.predictor import DEFAULT_OPTIONS, PredictOptions, Request, back_transform
+from leastwise.model.predictor import PredictOptions, Request, back_transform
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
@@ -101,7 +101,7 @@ def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
     scorer = _Scorer(
         estimate=parts.estimate,
         predict=None
-        if options == DEFAULT_OPTIONS and not undo
+        if not (undo or predictor.averages_levels(parts, options))
         else predictor.piece_predictor(parts, None, options, watch_range=False),
         interval=_interval_predictor(parts, replace(request, options=options)) if request.interval else None,
         weights_are_precisions=parts.layout.spec.roles.has_precisions,

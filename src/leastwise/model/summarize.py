@@ -22,6 +22,7 @@ def summarize(
     y: Any = None,
     intercept: bool = True,
     where: str | None = None,
+    impute: bool = False,
     weights: Any = None,
     weight_kind: WeightKind = "precision",
     cv: int | None = None,
@@ -48,7 +49,10 @@ def summarize(
         )
     plan = options.fold_plan(cv, folds, seed, rows_before=after.n if after else 0)
     rows = for_fitting(
-        model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
+        model,
+        data,
+        Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds),
+        intercept=intercept,
     )
     if plan and rows.spec.absorbed:
         raise LeastwiseError(

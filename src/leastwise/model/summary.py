@@ -68,6 +68,7 @@ class Summary(Saveable):
         folds = self._parts.folds
         return {
             "response": spec.response.name,
+            "imputation": spec.imputes,
             "terms": ([variable.name for variable in spec.variables], spec.crossings, spec.has_intercept, spec.form),
             "absorbed factors": spec.absorbed,
             "columns, centres or bases": [variable.definition for variable in (spec.response, *spec.variables)],

@@ -22,7 +22,7 @@ from leastwise.core.grouping import Codes
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.fixed_effects import FixedEffects, with_average_levels
 from leastwise.design.layout import Layout
-from leastwise.design.terms.base import Variable
+from leastwise.design.terms.base import MISSING_LEVEL, Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.estimation.estimate import Estimate
@@ -51,11 +51,15 @@ class _LevelEffects:
 
 @dataclass(frozen=True, eq=False)
 class LevelAveraging:
-    """Prediction that averages over unseen levels. `level` is the intervals' confidence level, or None without any."""
+    """Prediction that averages over unseen levels. `level` is the intervals' confidence level, or None without any.
+
+    With `only_gaps`, it takes no unseen level but that of a gap which a model imputes.
+    """
 
     layout: Layout
     estimate: Estimate
     level: float | None
+    only_gaps: bool = False
     _effects_by_factor: dict[int, _LevelEffects] = field(default_factory=dict)
 
     def evaluate_piece(self, compute: Compute, piece: Piece, *, watch_range: bool) -> PieceOutput:
@@ -68,14 +72,28 @@ class LevelAveraging:
         is_complete = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
         for column in (*values, *(column[span] for columns in piece.rows.absorbed for column in columns)):
             is_complete &= ~column.missing()
-        is_complete[block.rows] = True
         codes = None if piece.rows.level_codes is None else piece.rows.level_codes[:, span]
+        if self.only_gaps:
+            is_complete &= self._has_only_known_values(values, codes)
+        is_complete[block.rows] = True
         widened = self._without_fixed_effects(replace(block.original, rows=np.flatnonzero(is_complete)), codes)
-        counts = piece.counts and replace(piece.counts, unseen={})
+        counts = piece.counts and replace(piece.counts, unseen=self._still_unseen(piece.counts.unseen))
         averaged = partial(self._averaged_output, compute, values, codes)
         return prediction.evaluate_piece(
             self.estimate, averaged, replace(piece, block=widened, counts=counts), watch_range=watch_range
         )
+
+    def _has_only_known_values(self, values: list[Column], codes: Codes | None) -> Bools:
+        """Which rows have no unseen level, apart from that of a gap."""
+        is_known = np.ones(len(values[0].missing()), np.bool_) if codes is None else (codes >= 0).all(axis=0)
+        for k, is_unseen in self._unseen(values).items():
+            column = values[k]
+            assert isinstance(column, Labels)
+            is_known &= ~is_unseen | (recoded(column, [MISSING_LEVEL]) == 0)
+        return np.asarray(is_known)
+
+    def _still_unseen(self, unseen: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        return {name: levels for name, levels in unseen.items() if self.only_gaps and levels != (MISSING_LEVEL,)}
 
     def _without_fixed_effects(self, block: Block, codes: Codes | None) -> Block:
         """The block with the fixed effects taken out, and their average for an unseen level."""

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.design.imputation import is_imputed
 from leastwise.design.spec import ARRAY, Roles, Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
@@ -92,6 +93,8 @@ def rows_without_value(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
         is_missing = values.missing()
         for name in names_in(expression):
             needing[name] = needing[name] | is_missing if name in needing else is_missing
+    if spec.imputes:
+        needing = dict.fromkeys(spec.predictor_inputs, np.zeros(rows.batch.length, np.bool_)) | needing
     with_roles = spec.roles.needs()
     return {name: is_needed for name, is_needed in needing.items() if name not in with_roles}
 
@@ -110,7 +113,8 @@ def outside_the_breaks(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
 
 def _evaluated(spec: Spec, rows: ModelRows) -> Iterator[tuple[Node, Column]]:
     for variable, values in zip(spec.variables, rows.values, strict=True):
-        yield variable.expression, values
+        if not (spec.imputes and is_imputed(variable)):
+            yield variable.expression, values
     for factor, columns in zip(spec.absorbed, rows.absorbed, strict=True):
         yield from zip(factor.expressions, columns, strict=True)
     if rows.response is not None:

@@ -11,6 +11,7 @@ from typing import Any, cast, get_args
 from leastwise.adding import ByKey, added
 from leastwise.core.gram import Gram
 from leastwise.design.condition import Condition
+from leastwise.design.imputation import with_indicators
 from leastwise.design.spec import ARRAY, Role, Roles, Spec, WeightKind, array_spec, mentions, spec_of
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.numeric import (
@@ -24,11 +25,11 @@ from leastwise.errors import LeastwiseError, checked_bool, in_syntax, listing, o
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Name, Node, names_in, show, unshadowed_constants
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.predictors import as_table, keeping_sparse, matrix_source
+from leastwise.passes.predictors import array_as_table, as_table, keeping_sparse, matrix_source
 from leastwise.passes.selection import selected
 from leastwise.sources.base import Source, Stateless
 from leastwise.sources.columns import Batch
-from leastwise.sources.memory import extended
+from leastwise.sources.memory import extended, library
 from leastwise.sources.opening import NotedSource, are_records, open_table, row_counters
 from leastwise.sources.streams import one_pass_only
 from leastwise.threads import ordered_map
@@ -53,6 +54,12 @@ class _TrainingStatistic:
 
 
 def learn(spec: Spec, source: Source) -> Spec:
+    """The spec as it is to be fitted: with its training statistics, and with any indicators of missing values."""
+    spec = _with_statistics(spec, source)
+    return with_indicators(spec) if spec.imputes else spec
+
+
+def _with_statistics(spec: Spec, source: Source) -> Spec:
     """The spec with its training statistics, such as the means of scale(), found by preliminary passes.
 
     Each pass serves every call that waits for no other, so only nesting adds to their number.
@@ -201,7 +208,7 @@ def _lists_columns(entries: list[Any] | tuple[Any, ...], source: Source) -> bool
 
 @dataclass(frozen=True, kw_only=True)
 class Extras:
-    """The keywords that name a column of the data, or give an array beside it; and the condition on its rows."""
+    """The keywords that name a column of the data, or give an array beside it; and those that choose its rows."""
 
     weights: Any = None
     weight_kind: str = "precision"
@@ -209,8 +216,10 @@ class Extras:
     folds: Any = None
     time: Any = None
     where: Any = None
+    impute: bool = False
 
     def __post_init__(self) -> None:
+        checked_bool("impute", self.impute)
         one_of("weight_kind", self.weight_kind, _WEIGHT_KINDS)
         if self.weight_kind != "precision" and self.weights is None:
             raise LeastwiseError(
@@ -265,7 +274,15 @@ def bind_arguments(first: Any, second: Any, extras: Extras, *, intercept: bool) 
         dataset = _from_formula(first if intercept else first + " - 1", second, extras)
     else:
         dataset = _from_xy(first, second, extras, intercept=intercept)
+    if extras.impute:
+        if dataset.source.sparse_width:
+            raise _cannot_impute("sparse columns")
+        dataset = replace(dataset, spec=replace(dataset.spec, fills={}))
     return _with_roles(dataset, extras) if extras.by_keyword() else dataset
+
+
+def _cannot_impute(what: str) -> LeastwiseError:
+    return LeastwiseError(f"{option('impute')} does not take {what}. Give a data frame or a dense array.")
 
 
 def with_condition(dataset: Dataset, text: str) -> Dataset:
@@ -342,6 +359,10 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
 def _from_xy(X: Any, y: Any, extras: Extras, *, intercept: bool) -> Dataset:
     is_nested_list = isinstance(X, list | tuple) and not are_records(X)
     source = None if is_nested_list else as_table(X, extras.possible_names())
+    if source is None and extras.impute:  # each column has gaps of its own, so each is a variable
+        if isinstance(X, Source) or library(X) == "scipy":
+            raise _cannot_impute("a sparse matrix or a Dask array")
+        source = array_as_table(X)
     if source is None:
         source, width = matrix_source(X, None)
         spec = array_spec(width, has_intercept=bool(intercept))

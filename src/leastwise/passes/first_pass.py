@@ -154,6 +154,7 @@ class FirstPass:
         if not audited.counts.used:
             return Grams.of_no_rows(self.spec, audited.counts)
         layout = self._observed(audited.rows, audited.usable)
+        audited = replace(audited, rows=audited.rows.filled(layout.spec))
         folds = self.folds.batch_folds(audited.rows, audited.usable, start, partition) if self.folds else None
         by_fold = self._sums(audited.rows, layout, audited.usable, folds) if self.with_sums else {}
         if by_fold is None:

@@ -12,9 +12,11 @@ from leastwise.adding import added, added_by_key
 from leastwise.caching import cached_property
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
+from leastwise.design import imputation
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.errors import LeastwiseError, listing, option, quoted
+from leastwise.formula.syntax import names_in
 from leastwise.passes import guards
 from leastwise.passes.audit import Counts
 from leastwise.sources.columns import EPSILON
@@ -55,8 +57,10 @@ class Grams:
         layout = self.layout.merged(other.layout)
         if self.by_fold:
             guards.check_size(layout.width, len(self.by_fold.keys() | other.by_fold.keys()), layout.factors.values())
-        by_level = added([self._by_level_under(layout), other._by_level_under(layout)])
-        both = Grams(layout, added_by_key(self._under(layout), other._under(layout)), counts, by_level=by_level)
+        twins = imputation.Twins.of(layout) if layout.spec.fills and self.by_fold else None
+        left, right = (each._under(layout)._refilled(twins, each.layout.spec) for each in (self, other))
+        by_level = added([left.by_level, right.by_level])
+        both = Grams(layout, added_by_key(left.by_fold, right.by_fold), counts, by_level=by_level)
         return both.merged() if by_level and by_level.is_worth_merging else both
 
     def merged(self) -> Grams:
@@ -66,24 +70,30 @@ class Grams:
     def coded(self) -> Grams:
         """The Grams to fit once all the rows are in, without the columns of the baseline levels."""
         if not self.counts.used:
-            raise _no_rows(self.counts)
+            raise _no_rows(self.layout.spec, self.counts)
         for factor in self.layout.factors.values():
-            guards.check_factor(factor, factor.levels, self.counts.used)
+            guards.check_factor(factor, factor.levels_of_values, self.counts.used)
         layout = self.layout.with_baselines()
-        return Grams(
-            layout, self._under(layout), self.counts, before_coding=self, by_level=self._by_level_under(layout)
-        )
+        if not layout.spec.imputes:
+            return replace(self._under(layout), before_coding=self)
+        layout = imputation.with_twins_coded_alike(layout)
+        return replace(self._under(layout), layout=imputation.without_unused_indicators(layout), before_coding=self)
 
-    def _under(self, layout: Layout) -> dict[str, Gram]:
-        if not self.by_fold or not layout.factors or layout.terms == self.layout.terms:
-            return self.by_fold
+    def _under(self, layout: Layout) -> Grams:
+        """The sums of the columns of another layout of the same spec, with zeros for those that this one lacks."""
+        if not self.by_fold or not (layout.factors or layout.spec.fills) or layout.terms == self.layout.terms:
+            return Grams(layout, self.by_fold, self.counts, by_level=self.by_level)
         numbers = layout.numbers_in(self.layout)
-        return {fold: gram.take(numbers) for fold, gram in self.by_fold.items()}
+        by_fold = {fold: gram.take(numbers) for fold, gram in self.by_fold.items()}
+        return Grams(layout, by_fold, self.counts, by_level=self.by_level and self.by_level.take(numbers))
 
-    def _by_level_under(self, layout: Layout) -> LevelSums | None:
-        if not self.by_level or not layout.factors or layout.terms == self.layout.terms:
-            return self.by_level
-        return self.by_level.take(layout.numbers_in(self.layout))
+    def _refilled(self, twins: imputation.Twins | None, summed_as: Spec) -> Grams:
+        """The sums under their layout's fills, in the place of those that they were summed with."""
+        if not (twins and summed_as.fills):
+            return self
+        refill = twins.refill_from(summed_as.fills)
+        by_fold = {fold: refill.of_gram(gram) for fold, gram in self.by_fold.items()}
+        return replace(self, by_fold=by_fold, by_level=self.by_level and self.by_level.mapped(refill.of_sums))
 
     @property
     def in_order(self) -> list[Gram]:
@@ -108,7 +118,7 @@ class Grams:
         return epsilons if self.decimal_epsilons is None else np.maximum(epsilons, self.decimal_epsilons)
 
 
-def _no_rows(counts: Counts) -> LeastwiseError:
+def _no_rows(spec: Spec, counts: Counts) -> LeastwiseError:
     if counts.excluded and not counts.read:
         return LeastwiseError(
             f"There are no rows to fit: none of the {counts.excluded:,} meets the condition in {option('where')}. "
@@ -119,7 +129,16 @@ def _no_rows(counts: Counts) -> LeastwiseError:
     if not counts.dropped:
         return LeastwiseError("There are no rows to fit: every weight is zero. Give some rows a positive weight.")
     cells = listing(f"{count:,} in {quoted(name)}" for name, count in Counter(counts.missing).most_common())
+    remedy = f"fill them with {option('impute', value=True)}" if would_gain_by_imputing(spec, counts) else "fill them"
     return LeastwiseError(
         f"There are no rows to fit: each of the {counts.read:,} lacks a value or a weight. Missing cells: {cells}. "
-        "Leave such columns out, or fill them."
+        f"Leave such columns out, or {remedy}."
     )
+
+
+def would_gain_by_imputing(spec: Spec, counts: Counts) -> bool:
+    """Whether most rows were dropped, and most of those only for gaps that imputation would fill."""
+    needed = {*spec.response_inputs, *spec.absorbed_inputs, *spec.roles.needs()}
+    needed.update(name for k in spec.offsets for name in names_in(spec.variables[k].expression))
+    lost_anyway = sum(count for name, count in counts.missing.items() if name in needed)
+    return not spec.imputes and counts.dropped > counts.read / 2 and lost_anyway < counts.dropped / 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
@@ -128,6 +128,10 @@ class LevelSums:
 
     def take(self, columns: Ints) -> LevelSums:
         return LevelSums(tuple(part.take(columns) for part in self.parts))
+
+    def mapped(self, linear_map: Callable[[DD, Coordinates], DD]) -> LevelSums:
+        """The sums after a linear map of the columns, which takes (m, N) sums and their coordinates."""
+        return LevelSums(tuple(replace(part, sums=linear_map(part.sums, part.coordinates)) for part in self.parts))
 
     @property
     def is_worth_merging(self) -> bool:

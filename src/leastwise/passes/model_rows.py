@@ -10,6 +10,7 @@ import numpy as np
 
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.jit import Floats, Ints
+from leastwise.design import imputation
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Role, Spec
 from leastwise.design.terms.base import as_dense
@@ -58,6 +59,7 @@ class ModelRows:
         for name in layout.spec.predictor_inputs:
             _check_kind(layout.spec, name, inputs[name], layout.inputs[name])
         rows = ModelRows._computed(layout.spec, batch, inputs, with_response=with_response)
+        rows = rows.filled(layout.spec)
         return replace(rows, level_codes=layout.effects.codes(rows.absorbed)) if layout.effects else rows
 
     @staticmethod
@@ -92,7 +94,17 @@ class ModelRows:
         inputs = {name: input_kind(spec, name, self.inputs[name]) for name in names}
         if response is not spec.response or variables != spec.variables:
             spec = replace(spec, response=response, variables=variables)
+        if spec.imputes:
+            spec = imputation.observed(spec, self.values, self.weights, usable)
         return Layout.of_every_level(spec, inputs)
+
+    def filled(self, spec: Spec) -> ModelRows:
+        """The rows with their variables' gaps filled, if the spec imputes. It must have observed some rows."""
+        if not spec.imputes:
+            return self
+        return replace(
+            self, values=[imputation.filled(spec, *each) for each in zip(spec.variables, self.values, strict=True)]
+        )
 
     def block(self, layout: Layout, picked: Ints | None) -> Block:
         """All the rows as one block; or a copy of those `picked`, for which no column of the others is formed."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.spec import ARRAY, Spec
-from leastwise.design.terms.base import as_dense
+from leastwise.design.terms.base import as_dense, numbered
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.errors import LeastwiseError, counted, listing, quoted
@@ -167,7 +167,18 @@ def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
     matrix = _as_matrix(_as_array(data, len(columns)), len(columns))
     if library(matrix) == "scipy":
         return sparse_table_source(matrix, columns, spec)
-    return MemorySource(tuple(columns), len(matrix), dict(zip(columns, matrix.T, strict=True)).__getitem__)
+    return _by_column(matrix, columns)
+
+
+def array_as_table(X: Any) -> Source:
+    """A dense array as a table whose columns have the names of its terms."""
+    array = _as_array(X, None)
+    matrix = _as_matrix(array, None)
+    return _by_column(matrix, [ARRAY] if array.ndim == 1 else [ARRAY + label for label in numbered(matrix.shape[1])])
+
+
+def _by_column(matrix: Any, names: list[str]) -> Source:
+    return MemorySource(tuple(names), len(matrix), dict(zip(names, matrix.T, strict=True)).__getitem__)
 
 
 def _is_series(data: Any) -> bool:

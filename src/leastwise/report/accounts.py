@@ -159,7 +159,7 @@ class AccountWriter:
     def _curve(self, name: str) -> Account:
         """The account of a nonlinear effect: a joint test of its terms and, if significant, each segment's change."""
         claim = f"changes with {self._name(name)}"
-        terms = self.inputs.terms_by_input[name]
+        terms = [term for term in self.inputs.terms_by_input[name] if not term.marks_gaps]
         segments = self._segment_changes(name)
         # A test of the coefficients would leave an offset out.
         p = math.nan if any(term in self.inputs.offsets for term in terms) else self.changes.p_value(terms)

@@ -219,6 +219,8 @@ def _shared_keywords(spec: Spec) -> Iterator[str]:
             yield f"{key}={_value(role, key)}"
     if spec.where:
         yield f"where={spec.where.text!r}"
+    if spec.imputes:
+        yield "impute=True"
     if not roles.weights_are_precisions:
         yield f"weight_kind={roles.weight_kind!r}"
     if not spec.has_intercept and spec.form != "formula":

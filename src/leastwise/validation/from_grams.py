@@ -23,6 +23,8 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.products import project
+from leastwise.design.imputation import Refill, Twins
+from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_combinations
 from leastwise.passes.dataset import Dataset
@@ -105,10 +107,30 @@ class PathSolver(ABC, Generic[P]):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class GramSplit:
-    """The Grams of one split's training rows and of its held-out rows."""
+    """The Grams of one split's training rows and of its held-out rows.
+
+    Under imputation, both have the training rows' means in their gaps, and `refill` is the change that made them so.
+    """
 
     train: Gram
     test: Gram
+    refill: Refill | None = None
+
+
+Splits = Callable[[], Iterator[GramSplit]]
+
+
+def imputed_within(layout: Layout, splits: Splits) -> Splits:
+    """The splits with any gaps filled from their own training rows, so that no held-out row leaks into a fill."""
+    twins = Twins.of(layout) if layout.spec.fills else None
+    if twins is None:
+        return splits
+
+    def refilled(split: GramSplit) -> GramSplit:
+        refill = twins.refill_for(split.train)
+        return GramSplit(refill.of_training(split.train), refill.of_gram(split.test), refill)
+
+    return lambda: map(refilled, splits())
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -120,7 +142,7 @@ class FoldGrams:
 
     grams: Grams
     sizes: list[int]
-    splits: Callable[[], Iterator[GramSplit]]
+    splits: Splits
 
     def with_decimal_epsilons(self, epsilons: Floats | None) -> FoldGrams:
         """The same folds with the decimals' rounding found on all the rows, so that every fold aliases alike."""
@@ -145,7 +167,7 @@ class FoldGrams:
     @staticmethod
     def of_ranges(grams: Grams, sizes: list[int], gram_of_folds: GramOfFolds) -> FoldGrams:
         """The splits of each fold against all the others, with O(log K) Grams in memory at a time."""
-        return FoldGrams(grams, sizes, partial(_k_fold_splits, gram_of_folds, len(sizes)))
+        return FoldGrams(grams, sizes, imputed_within(grams.layout, partial(_k_fold_splits, gram_of_folds, len(sizes))))
 
     @staticmethod
     def forward(grams: Grams, segments: Segments) -> FoldGrams:
@@ -156,7 +178,8 @@ class FoldGrams:
             GramSplit(train=prefixes[sides.train[-1]], test=added(by_segment[k] for k in sides.test))
             for sides in segments.splits()
         ]
-        return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
+        sizes = [grams.total.n - split.train.n for split in splits]
+        return FoldGrams(grams, sizes, imputed_within(grams.layout, splits.__iter__))
 
 
 def _k_fold_splits(gram_of_folds: GramOfFolds, count: int) -> Iterator[GramSplit]:
@@ -293,6 +316,10 @@ class PathResiduals:
     @staticmethod
     def of(trained: SolvedPath, alphas: Floats) -> PathResiduals:
         return PathResiduals(trained.coordinates, residual_combinations(trained.refined_slopes(alphas)))
+
+    def before(self, refill: Refill | None) -> PathResiduals:
+        """The same solutions, for rows whose gaps are filled as they were before a `refill`."""
+        return replace(self, combinations=refill.undone(self.combinations, self.coordinates)) if refill else self
 
     def residuals(self, block: Block) -> Floats:
         """The residuals at each alpha, (n, alphas), in the units of the block's y."""

@@ -39,7 +39,7 @@ from leastwise.sources.base import PrefetchedSource, Stateless
 from leastwise.sources.columns import Batch, Column
 from leastwise.sources.levels import as_labels
 from leastwise.threads import ordered_map
-from leastwise.validation.from_grams import FoldGrams, GramSplit, P, PathResiduals, PathSolver
+from leastwise.validation.from_grams import FoldGrams, GramSplit, P, PathResiduals, PathSolver, imputed_within
 from leastwise.validation.row_splits import RowSplits
 
 _FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
@@ -225,7 +225,8 @@ def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> Fol
     def splits() -> Iterator[GramSplit]:
         return (GramSplit(train=gram_of_rows(split.train), test=gram_of_rows(split.test)) for split in row_splits)
 
-    return FoldGrams(grams, [row_splits.rows - len(split.train) for split in row_splits], splits)
+    sizes = [row_splits.rows - len(split.train) for split in row_splits]
+    return FoldGrams(grams, sizes, imputed_within(grams.layout, splits))
 
 
 def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
@@ -242,7 +243,9 @@ def held_out_residuals(
     dataset = Dataset(rows.layout.spec, rows.source)
     folds = read_folds(dataset, plan, exact=True)
     alphas = np.array([alpha])
-    fits = [PathResiduals.of(solver.path(split.train, epsilons), alphas) for split in folds.splits()]
+    fits = [
+        PathResiduals.of(solver.path(split.train, epsilons), alphas).before(split.refill) for split in folds.splits()
+    ]
     residuals = [np.empty(len(positions)) for positions in splits.held_out]
 
     def fill(piece: Piece, start: int, _partition: int) -> None:

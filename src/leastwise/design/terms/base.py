@@ -19,6 +19,8 @@ from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Node
 from leastwise.sources.columns import EPSILON, Column, Numbers
 
+MISSING_LEVEL = "(missing)"  # under imputation, the label of the column that marks a variable's gaps
+
 
 class Term(ABC):
     """Adjacent columns of X that are named, and tested, together: one variable, or an interaction of several."""
@@ -154,7 +156,7 @@ class Variable(Term):
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(Variable):
-    """A numeric variable, whose values are its columns unless it overrides `columns`.
+    """A numeric variable, whose values are its columns unless it overrides `expanded`.
 
     `epsilon` is the relative precision of the coarsest type that it was read from.
     """
@@ -175,7 +177,11 @@ class Measurement(Variable):
     def columns(self, values: Sequence[Column]) -> Part:
         (numbers,) = values
         assert isinstance(numbers, Numbers)
-        return as_dense(numbers)
+        return as_dense(self.expanded(numbers))
+
+    def expanded(self, numbers: Numbers) -> Numbers:
+        """Its columns, from its values. Those that imputation has expanded already must pass unchanged."""
+        return numbers
 
 
 def as_dense(numbers: Numbers) -> DenseColumns:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from leastwise.caching import cached_property
 from leastwise.core.block import CodedColumns
 from leastwise.core.jit import Ints
 from leastwise.design.quantiles import Histogram, QuantileSearch
-from leastwise.design.terms.base import Variable
+from leastwise.design.terms.base import MISSING_LEVEL, Variable
 from leastwise.design.terms.numeric import too_few_values
 from leastwise.errors import LeastwiseError, quoted, unknown
 from leastwise.formula.evaluate import Scope
@@ -117,6 +117,7 @@ class FactorTerm(Variable):
     declared: tuple[str, ...] | None = None
     coded: tuple[str, ...] | None = None  # None for all
     has_rounded_levels: bool = False  # as in format version 1
+    has_missing_level: bool = False  # which imputation puts last
 
     KIND = "factor"
     FUNCTIONS = ("factor", "C", "as.factor", "relevel")
@@ -127,6 +128,7 @@ class FactorTerm(Variable):
         reference: str | None
         declared: tuple[str, ...] | None
         rounded: bool
+        missing_level: NotRequired[bool]
 
     @classmethod
     def from_call(cls, call: Call) -> FactorTerm:
@@ -144,18 +146,30 @@ class FactorTerm(Variable):
     def observed(self, values: Column, rows: Ints | None) -> FactorTerm:
         assert isinstance(values, Labels)
         declared = values.levels if values.declared else None
-        return replace(self, levels=_in_order(set(values.present(rows)), declared), declared=declared)
+        levels = _in_order(set(values.present(rows)), declared)
+        return replace(self, levels=levels, declared=declared, has_missing_level=False)
 
     def merged(self, other: Self) -> Self:
         if self == other:
             return self
         declared = _common_order(self.declared, other.declared)
-        return replace(
+        both = replace(
             self,
-            levels=_in_order({*self.levels, *other.levels}, declared),
+            levels=_in_order({*self.levels_of_values, *other.levels_of_values}, declared),
             declared=declared,
             has_rounded_levels=self.has_rounded_levels or other.has_rounded_levels,
+            has_missing_level=False,
         )
+        return both.with_missing_level() if self.has_missing_level or other.has_missing_level else both
+
+    def with_missing_level(self) -> Self:
+        levels = (*(level for level in self.levels if level != MISSING_LEVEL), MISSING_LEVEL)
+        return replace(self, levels=levels, has_missing_level=True)
+
+    @property
+    def levels_of_values(self) -> tuple[str, ...]:
+        """The levels, less any that stands for gaps."""
+        return self.levels[:-1] if self.has_missing_level else self.levels
 
     def without_baseline(self) -> FactorTerm:
         """The factor in treatment coding, with no column for its `reference`, or else for its first level."""
@@ -206,6 +220,7 @@ class FactorTerm(Variable):
             "reference": self.reference,
             "declared": self.declared,
             "rounded": self.has_rounded_levels,
+            "missing_level": self.has_missing_level,
         }
 
     @classmethod
@@ -218,7 +233,16 @@ class FactorTerm(Variable):
             levels=state["levels"],
             declared=state["declared"],
             has_rounded_levels=state["rounded"],
+            has_missing_level=state.get("missing_level", False),
         )
+
+
+def with_missing_level(column: Labels) -> Labels:
+    """The column with `MISSING_LEVEL` in its gaps."""
+    if MISSING_LEVEL not in column.levels:
+        aliases = column.aliases and (*column.aliases, MISSING_LEVEL)
+        column = Labels(column.codes, (*column.levels, MISSING_LEVEL), column.declared, aliases=aliases)
+    return column.with_codes(np.where(column.missing(), np.int32(column.levels.index(MISSING_LEVEL)), column.codes))
 
 
 def recoded(column: Labels, levels: Sequence[str]) -> Ints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, Part
 from leastwise.core.gram import Gram
+from leastwise.core.jit import Bools, Floats
 from leastwise.core.products import gram_of
-from leastwise.design.terms.base import Measurement, as_dense, numbered
+from leastwise.design.terms.base import MISSING_LEVEL, Measurement, Variable, as_dense, numbered
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import arguments_of
-from leastwise.formula.syntax import Call, Chain, Node, Scaled, show, walk
+from leastwise.formula.syntax import Call, Chain, Name, Node, Scaled, names_in, propagates_missing, show, walk
 from leastwise.sources.columns import Column, Numbers
 from leastwise.sources.sparse import SparseMatrix
 
@@ -107,6 +108,81 @@ class NumericTerm(Measurement):
     @classmethod
     def restored(cls, name: str, expression: Node, state: State) -> Self:
         return cls(name, expression, epsilon=state["epsilon"])
+
+
+@dataclass(frozen=True)
+class Fill:
+    """What imputation puts in a variable's gaps: its columns' `means` over the other rows, which have this `weight`."""
+
+    means: tuple[float, ...]
+    weight: float
+
+    @staticmethod
+    def of(values: Floats, is_missing: Bools, weights: Floats | None) -> Fill:
+        """The fill for (n,) or (n, width) values. It is 0 if they are all missing."""
+        present = values.reshape(len(values), -1)
+        if is_missing.any():
+            present = present[~is_missing]
+            weights = None if weights is None else weights[~is_missing]
+        if not len(present):
+            return Fill((0.0,) * present.shape[1], 0.0)
+        first = present[0].astype(np.float64)  # about which the mean of equal values is exact
+        means = first + np.average(present - first, axis=0, weights=weights)
+        return Fill(tuple(means.tolist()), float(len(present) if weights is None else weights.sum()))
+
+    def __add__(self, other: Fill) -> Fill:
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight = self.weight + other.weight
+        share = other.weight / weight
+        return Fill(tuple(one + share * (two - one) for one, two in zip(self.means, other.means, strict=True)), weight)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingIndicator(NumericTerm):
+    """What imputation adds for a numeric variable: 1 where that is missing. It has no column unless `has_gaps`."""
+
+    has_gaps: bool = False
+
+    KIND = "missing"
+
+    class State(TypedDict):
+        epsilon: float
+        gaps: bool
+
+    @staticmethod
+    def of(variable: Variable) -> MissingIndicator:
+        """A variable's indicator. Functions of one column, such as x and log(x), share it."""
+        node = variable.expression
+        if len(names := set(names_in(node))) == 1 and propagates_missing(node):
+            node = Name(*names)
+        return MissingIndicator(show(node) + MISSING_LEVEL, Call("is.na", (node,)))
+
+    @property
+    def marked(self) -> str:
+        """The text of the expression whose gaps it marks."""
+        return self.name.removesuffix(MISSING_LEVEL)
+
+    def evaluate(self, scope: Scope) -> Numbers:
+        assert isinstance(self.expression, Call)
+        is_missing = scope.values(self.expression.arguments[0]).missing()
+        return Numbers(is_missing.astype(np.float64) if is_missing.any() else np.broadcast_to(0.0, len(is_missing)))
+
+    def merged(self, other: Self) -> Self:
+        return self if self.has_gaps else other
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("",) if self.has_gaps else ()
+
+    def state(self) -> State:
+        return {"epsilon": self.epsilon, "gaps": self.has_gaps}
+
+    @classmethod
+    def restored(cls, name: str, expression: Node, state: Any) -> Self:
+        if not (isinstance(expression, Call) and expression.function == "is.na"):
+            raise ValueError("an indicator marks no gaps")
+        return cls(name, expression, has_gaps=state["gaps"])
 
 
 @dataclass(frozen=True, kw_only=True)

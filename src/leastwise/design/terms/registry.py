@@ -10,7 +10,7 @@ from leastwise.core.block import DenseColumns
 from leastwise.core.jit import Ints
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import CutTerm, FactorTerm
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, OffsetTerm
+from leastwise.design.terms.numeric import MatrixTerm, MissingIndicator, NumericTerm, OffsetTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
 from leastwise.design.terms.spline import SplineTerm
 from leastwise.errors import LeastwiseError, quoted
@@ -68,6 +68,7 @@ KINDS: list[type[Variable]] = [
     SplineTerm,
     FactorTerm,
     OffsetTerm,
+    MissingIndicator,
 ]
 
 

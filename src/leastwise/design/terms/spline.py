@@ -10,7 +10,6 @@ from typing import Any, Self, TypedDict
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.block import DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.design.quantiles import Histogram, QuantileSearch
@@ -20,7 +19,7 @@ from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import Arguments
 from leastwise.formula.syntax import Call, Node, show
-from leastwise.sources.columns import Column, Numbers
+from leastwise.sources.columns import Numbers
 
 MAX_KNOTS = 200
 MAX_DEGREE = 10
@@ -149,19 +148,19 @@ class SplineTerm(Measurement):
     def evaluate(self, scope: Scope) -> Numbers:
         return scope.numbers(self.expression)
 
-    def columns(self, values: Sequence[Column]) -> DenseColumns:
-        (numbers,) = values
-        assert isinstance(numbers, Numbers)
+    def expanded(self, numbers: Numbers) -> Numbers:
+        if numbers.hi.ndim > 1:
+            return numbers
         x = numbers.hi.astype(np.float64, copy=False)
         curves = self._curves(self._coefficients)
         if not self.is_natural:
-            return DenseColumns(curves(x))
+            return numbers.with_values(curves(x))
         nearest = self._nearest_inside(x)
         columns = curves(nearest)
         beyond = np.flatnonzero(np.abs(x - nearest) > 0)
         with np.errstate(invalid="ignore"):
             columns[beyond] += (x - nearest)[beyond, None] * curves(nearest[beyond], nu=1)
-        return DenseColumns(columns)
+        return numbers.with_values(columns)
 
     def derivative(self, scope: Scope) -> DD:
         """The derivative of each column in x, (n, width)."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -16,13 +16,14 @@ from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats
 from leastwise.design import condition, spec
 from leastwise.design.fixed_effects import FixedEffects
+from leastwise.design.imputation import is_imputed
 from leastwise.design.layout import Layout
 from leastwise.design.spec import ARRAY, Form, Spec
 from leastwise.design.terms import base, registry
 from leastwise.design.terms.absorbed import AbsorbedFactor, Levels
 from leastwise.design.terms.base import term_of
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
+from leastwise.design.terms.numeric import Fill, MatrixTerm, MissingIndicator, NumericTerm
 from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.formula import functions, syntax
 from leastwise.model.saved.records import CoordinatesRecord, Count, Number, Packed, Positive, Record, number, require
@@ -474,10 +475,18 @@ class ConditionRecord(Record, frozen=True):
         return where
 
 
+class FillRecord(Record, frozen=True):
+    """The `means` that fill the gaps of a variable's columns, and the `weight` of the rows that they come from."""
+
+    means: tuple[float, ...]
+    weight: Annotated[float, msgspec.Meta(ge=0)]
+
+
 class LayoutRecord(Record, frozen=True):
     """A layout. `inputs` are the table's columns that are read, with their kinds. A summary of no rows has none.
 
-    Unless it `respells` them, it reads values as they are stored, as all files of formats 1 and 2 do.
+    Unless it `respells` them, it reads values as they are stored, as all files of formats 1 and 2 do. Only a model that
+    imputes has `fills`.
     """
 
     formula: str
@@ -499,6 +508,7 @@ class LayoutRecord(Record, frozen=True):
     effects: FixedEffectsRecord | None = None
     where: ConditionRecord | None = None
     respells: bool = False
+    fills: dict[str, FillRecord] | None = None
 
     @property
     def width(self) -> int:
@@ -534,6 +544,9 @@ class LayoutRecord(Record, frozen=True):
             effects=FixedEffectsRecord.of(layout.effects) if layout.effects else None,
             where=ConditionRecord.of(spec.where) if spec.where else None,
             respells=not spec.is_verbatim,
+            fills=None
+            if spec.fills is None
+            else {name: FillRecord(**asdict(fill)) for name, fill in spec.fills.items()},
         )
 
     def restore(self) -> Layout:
@@ -568,6 +581,9 @@ class LayoutRecord(Record, frozen=True):
             absorbed=tuple(factor.restore() for factor in self.absorbed),
             where=self.where.restore(is_verbatim=not self.respells) if self.where else None,
             is_verbatim=not self.respells,
+            fills=None
+            if self.fills is None
+            else {name: Fill(each.means, each.weight) for name, each in self.fills.items()},
         )
 
 
@@ -585,4 +601,9 @@ def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
         require(not any(isinstance(variable, MatrixTerm) for variable in spec.variables), "variables")
     if inputs:
         require(inputs.keys() == {*spec.predictor_inputs, *spec.response_inputs}, "inputs")
-        require(all(each.width and not isinstance(each, UndecidedTerm) for each in spec.variables), "variables")
+        with_columns = (each for each in spec.variables if not isinstance(each, MissingIndicator))
+        require(all(each.width and not isinstance(each, UndecidedTerm) for each in with_columns), "variables")
+    if inputs and spec.fills is not None:
+        numeric = (each for each in spec.variables if is_imputed(each) and not isinstance(each, FactorTerm))
+        widths = {name: len(fill.means) for name, fill in spec.fills.items()}
+        require(widths == {each.name: each.width for each in numeric}, "fills")

@@ -44,6 +44,7 @@ class _Keywords(TypedDict, total=False):
     penalize_intercept: bool
     unpenalized: Sequence[str | int] | str
     where: str | None
+    impute: bool
     weights: Any
     weight_kind: WeightKind
     cv: Any
@@ -75,6 +76,7 @@ def lasso(
     penalize_intercept: bool = False,
     unpenalized: Sequence[str | int] | str = (),
     where: str | None = None,
+    impute: bool = False,
     by: Any = None,
     weights: Any = None,
     weight_kind: WeightKind = "precision",
@@ -110,7 +112,7 @@ def lasso(
     cv = options.cv_for_time(time, cv, folds)
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     net = _checked_net(l1_ratio, positive, searches[0])
-    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized)
     call = _LassoCall(penalty_for=penalty_of, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)

@@ -122,6 +122,7 @@ class _Keywords(TypedDict, total=False):
     penalize_intercept: bool
     unpenalized: Sequence[str | int] | str
     where: str | None
+    impute: bool
     weights: Any
     weight_kind: WeightKind
     cv: Any
@@ -152,6 +153,7 @@ def ridge(
     penalize_intercept: bool = False,
     unpenalized: Sequence[str | int] | str = (),
     where: str | None = None,
+    impute: bool = False,
     by: Any = None,
     weights: Any = None,
     weight_kind: WeightKind = "precision",
@@ -191,7 +193,7 @@ def ridge(
     cv = options.cv_for_time(time, cv, folds)
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in Solver])
-    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized)
     call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
