@@ -15,6 +15,7 @@ NAMES = (
     "shapes",
     "small",
     "lasso",
+    "imputation",
     "many",
     "sparse",
     "tables",
