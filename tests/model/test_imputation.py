@@ -204,8 +204,11 @@ def test_more_columns_than_rows(method):
         atol=1e-10,
     )
     folds = np.arange(40) % 4
-    expected = np.mean((data.y - held_out(terms, data, splits_of(folds), naive)) ** 2)
-    close(getattr(lw, method)("y ~ .", data, impute=True, folds=folds, **options).mse, expected, 1e-8)
+    expected = held_out(terms, data, splits_of(folds), naive)
+    with batches_of(1024):
+        fit = getattr(lw, method)("y ~ .", data, impute=True, folds=folds, **options)
+        close(fit.held_out_predictions(data, folds=folds), expected, 1e-8)
+    close(fit.mse, np.mean((data.y - expected) ** 2), 1e-8)
 
 
 def test_the_iterative_solver_refuses_folds_that_it_could_not_fill():
@@ -213,7 +216,7 @@ def test_the_iterative_solver_refuses_folds_that_it_could_not_fill():
         lw.ridge("y ~ x + g", DATA, alpha=2.0, solver="iterative", impute=True).coef,
         lw.ridge("y ~ x + g", DATA, alpha=2.0, impute=True).coef,
     )
-    with pytest.raises(lw.LeastwiseError, match="each fold's means"):
+    with pytest.raises(lw.LeastwiseError, match="anew in each fold"):
         lw.ridge("y ~ x + g", DATA, solver="iterative", impute=True)
 
 

@@ -22,7 +22,7 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.design.terms.base import Measurement, Variable, term_of
+from leastwise.design.terms.base import Measurement, Variable, as_dense, term_of
 from leastwise.design.terms.factor import FactorTerm, with_missing_level
 from leastwise.design.terms.numeric import Fill, MissingIndicator, OffsetTerm
 from leastwise.design.terms.registry import MAX_TERMS
@@ -80,25 +80,29 @@ def observed(spec: Spec, values: Sequence[Column], weights: Floats | None, usabl
     """The spec with the means and the gaps of a batch's `usable` rows. Its variables have observed those rows."""
     rows = slice(None) if usable is None else usable
     variables = list(spec.variables)
-    fills = {}
     needed = set()
     for k, (variable, column) in enumerate(zip(spec.variables, values, strict=True)):
-        if not is_imputed(variable):
-            continue
-        is_missing = column.missing()[rows]
-        if isinstance(variable, FactorTerm):
-            variables[k] = variable.with_missing_level() if is_missing.any() else variable
-            continue
-        assert isinstance(variable, Measurement)
-        assert isinstance(column, Numbers)
-        columns = variable.expanded(column[rows]).hi
-        fills[variable.name] = Fill.of(columns, is_missing, None if weights is None else weights[rows])
-        if is_missing.any():
-            needed.add(MissingIndicator.of(variable).name)
+        if is_imputed(variable) and column.missing()[rows].any():
+            if isinstance(variable, FactorTerm):
+                variables[k] = variable.with_missing_level()
+            else:
+                needed.add(MissingIndicator.of(variable).name)
     for k, variable in enumerate(variables):
         if isinstance(variable, MissingIndicator):
             variables[k] = replace(variable, has_gaps=variable.name in needed)
-    return replace(spec, variables=tuple(variables), fills=fills)
+    return replace(spec, variables=tuple(variables), fills=fills_of(spec, values, weights, rows))
+
+
+def fills_of(spec: Spec, values: Sequence[Column], weights: Floats | None, rows: Ints | slice) -> dict[str, Fill]:
+    """The fill of each numeric variable, from these rows of a batch."""
+    weights = None if weights is None else weights[rows]
+    fills = {}
+    for variable, column in zip(spec.variables, values, strict=True):
+        if isinstance(variable, Measurement) and is_imputed(variable):
+            assert isinstance(column, Numbers)
+            columns = as_dense(variable.expanded(column[rows])).hi
+            fills[variable.name] = Fill.of(columns, weights)
+    return fills
 
 
 def filled(spec: Spec, variable: Variable, column: Column) -> Column:

@@ -42,14 +42,12 @@ class NeedsAudit(Exception):
 class Dataset:
     """A spec together with the source of its rows.
 
-    A method that can do without Grams sets `avoids_large_folds`: see `guards.check_dummies_in_folds`. Rows
-    whose folds are imputed cannot: each fold's means come from its Gram.
+    A method that can do without Grams sets `avoids_large_folds`: see `guards.check_dummies_in_folds`.
     """
 
     spec: Spec
     source: Source
     avoids_large_folds: bool = False
-    imputes_folds: bool = False
 
     def grams(self, *, exact: bool = False, folds: FoldPlan | None = None, more_to_come: bool = False) -> Grams:
         """Make the first pass. A stream always gets the `exact` kernel, since no second pass can repair a fast one."""
@@ -60,7 +58,7 @@ class Dataset:
             exact=exact or self.source.once,
             folds=folds,
             more_to_come=more_to_come,
-            avoids_large_folds=self.avoids_large_folds and not self.imputes_folds,
+            avoids_large_folds=self.avoids_large_folds,
         )
 
     def levels_and_counts(self) -> Grams:

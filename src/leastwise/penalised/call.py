@@ -146,7 +146,7 @@ class PenalisedCall(ABC):
         rows = model if isinstance(model, Dataset) else None
         search = replace(search, scheme=bind_scheme(search.scheme, rows, self.cv))
         if isinstance(model, Dataset):
-            rows = replace(with_sampling(model), imputes_folds=model.spec.imputes and search.fold_plan is not None)
+            rows = with_sampling(model)
             fitted = self.from_rows(rows, search)
         else:
             fitted = self.from_grams(parts_of(model).grams.coded(), search_of_summary(search, model, self.cv))

@@ -12,9 +12,7 @@ from typing import Generic, TypeVar
 
 from leastwise.core.ldl import LAPACK_FROM
 from leastwise.core.solve import TOLERANCE
-from leastwise.design.imputation import filled_names
 from leastwise.design.layout import Layout
-from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate, over_blocks
 from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, least_squares
 from leastwise.passes import guards
@@ -148,17 +146,8 @@ def is_best_held_dense(source: Source, layout: Layout, rows: int) -> bool:
 def columns_only(rows: Dataset) -> Grams:
     """The layout and the counts, without any sums."""
     seen = rows.levels_and_counts()
-    if _needs_fold_grams(rows, seen):
-        raise LeastwiseError(
-            f"With {option('impute')}, each fold's means come from its cross-products, which this solver or this many "
-            f"columns rule out. Give one {option('alpha')} without folds, or fill the numeric columns' gaps first."
-        )
     guards.check_iterative_size(coded_width(seen))
     return seen.coded()
-
-
-def _needs_fold_grams(rows: Dataset, seen: Grams) -> bool:
-    return rows.imputes_folds and bool(filled_names(seen.layout.spec)[0])
 
 
 def read_if_wide(rows: Dataset) -> tuple[Dataset, Grams | None]:
@@ -169,7 +158,7 @@ def read_if_wide(rows: Dataset) -> tuple[Dataset, Grams | None]:
     guards.check_made_dense(rows.source.length or 0, rows.source.sparse_width)
     seen = rows.levels_and_counts()
     width = coded_width(seen)
-    if width < max(seen.counts.used, WIDE_FROM) or _needs_fold_grams(rows, seen):
+    if width < max(seen.counts.used, WIDE_FROM):
         return rows, None
     given_columns = rows.spec.array_width or len(rows.spec.predictor_inputs)
     guards.check_iterative_size(width - given_columns)

@@ -11,9 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.adding import added_by_key
 from leastwise.caching import cached_property
+from leastwise.core.block import Block
 from leastwise.core.grouping import rows_by_code
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.design import imputation
+from leastwise.design.layout import Layout
+from leastwise.design.terms.numeric import Fill
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece, reduce_numbered
@@ -21,6 +26,7 @@ from leastwise.passes.folds import (
     FoldPlan,
     Split,
 )
+from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.columns import Labels
 from leastwise.sources.recording import RecordingSource
 
@@ -194,3 +200,24 @@ def _separates_neighbours(pieces: list[Piece], plan: FoldPlan | None) -> Bools:
         return np.ones(sum(piece.block.n for piece in pieces) - 1, dtype=np.bool_)
     splits = RowSplits.of(pieces, plan)
     return plan.separates_neighbours(splits.folds, splits.numbers)
+
+
+BlocksOfFold = Callable[[Bools], list[Block]]  # all the rows, as the training rows in a mask would have them
+
+
+def imputed_by_fold(layout: Layout, pieces: list[Piece]) -> BlocksOfFold | None:
+    """The function that fills the pieces' gaps from any training rows. None if no number has gaps to fill."""
+    spec = layout.spec
+    if not (spec.imputes and imputation.filled_names(spec)[0]):
+        return None
+    unfilled = [(ModelRows.of(spec, piece.batch), piece.positions()) for piece in pieces if piece.block.n]
+    ends = np.cumsum([len(positions) for _, positions in unfilled])
+
+    def blocks(is_training: Bools) -> list[Block]:
+        fills: dict[str, Fill] = {}
+        for (rows, positions), mask in zip(unfilled, np.split(is_training, ends), strict=False):
+            fills = added_by_key(fills, imputation.fills_of(spec, rows.values, rows.weights, positions[mask]))
+        of_fold = replace(spec, fills=fills)
+        return [rows.filled(of_fold).block(layout, positions) for rows, positions in unfilled]
+
+    return blocks

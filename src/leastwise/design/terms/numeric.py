@@ -13,7 +13,7 @@ from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, Part
 from leastwise.core.gram import Gram
-from leastwise.core.jit import Bools, Floats
+from leastwise.core.jit import Floats
 from leastwise.core.products import gram_of
 from leastwise.design.terms.base import MISSING_LEVEL, Measurement, Variable, as_dense, numbered
 from leastwise.errors import LeastwiseError, quoted
@@ -118,12 +118,11 @@ class Fill:
     weight: float
 
     @staticmethod
-    def of(values: Floats, is_missing: Bools, weights: Floats | None) -> Fill:
-        """The fill for (n,) or (n, width) values. It is 0 if they are all missing."""
-        present = values.reshape(len(values), -1)
-        if is_missing.any():
-            present = present[~is_missing]
-            weights = None if weights is None else weights[~is_missing]
+    def of(columns: Floats, weights: Floats | None) -> Fill:
+        """The fill for these (n, width) columns. It is 0 if they are missing in every row."""
+        rows = np.flatnonzero(~np.isnan(columns[:, 0]))
+        present = columns.take(rows, axis=0)
+        weights = None if weights is None else weights[rows]
         if not len(present):
             return Fill((0.0,) * present.shape[1], 0.0)
         first = present[0].astype(np.float64)  # about which the mean of equal values is exact

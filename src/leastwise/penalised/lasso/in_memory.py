@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
-from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
+from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate, user_units
-from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso import exact_solution
 from leastwise.penalised.lasso.coordinate_descent import CoordinateDescent
@@ -121,11 +122,11 @@ def _solve_paths_by(
     def has_risen(paths: list[list[PathPoint]]) -> bool:
         return bool(first) and alphas[len(paths[0]) - 1] < stop_below and _has_risen(alphas, weights, paths[1:])
 
-    points, *by_fold = _follow(method([whole, *first]), alphas, step, has_risen)
+    points, *by_fold = _follow(method, [whole, *first], alphas, step, has_risen)
     mse = [[point.mse for point in path] for path in by_fold]
     for start in numbers[_FOLDS_AT_A_TIME::_FOLDS_AT_A_TIME]:
         later = list(ordered_map(folds.training, numbers[start : start + _FOLDS_AT_A_TIME]))
-        mse += [[point.mse for point in path] for path in _follow(method(later), alphas[: len(points)], step)]
+        mse += [[point.mse for point in path] for path in _follow(method, later, alphas[: len(points)], step)]
     count = min([len(points), *map(len, mse)])
     if not count:
         raise not_converged(float(alphas[0]))
@@ -139,17 +140,23 @@ def _solve_paths_by(
 
 
 def _follow(
-    method: WorkingSetMethod | CoordinateDescent,
+    method: type[WorkingSetMethod | CoordinateDescent],
+    trainings: list[TrainingRows],
     alphas: Floats,
     step: int,
     is_enough: Callable[[list[list[PathPoint]]], bool] = lambda _: False,
 ) -> list[list[PathPoint]]:
     """Advance `step` alphas at a time until a path fails or `is_enough`, and return equally long paths."""
-    paths = method.advance(alphas[:step])
+    solvers = [method(list(alike)) for _, alike in groupby(trainings, lambda each: each.data)]  # each has one matrix
+
+    def advance(further: Floats) -> list[list[PathPoint]]:
+        return [path for solver in solvers for path in solver.advance(further)]
+
+    paths = advance(alphas[:step])
     for start in range(step, len(alphas), step):
         if min(map(len, paths)) < start or is_enough(paths):
             break
-        paths = [path + more for path, more in zip(paths, method.advance(alphas[start : start + step]), strict=True)]
+        paths = [path + more for path, more in zip(paths, advance(alphas[start : start + step]), strict=True)]
     count = min(map(len, paths))
     return [path[:count] for path in paths]
 
@@ -170,14 +177,12 @@ def fit(
         raise needs_folds()
     _check_free_columns(len(penalty.unpenalized), grams)
     pieces = rows.pieces()
-    data = (RowsInMemory.dense if is_dense else RowsInMemory.sparse)(
-        [piece.block for piece in pieces], grams.epsilons, penalty
-    )
+    data, data_of_fold = _held(rows.layout, pieces, grams.epsilons, penalty, is_dense=is_dense)
     every_row = np.ones(len(data.weights), dtype=np.bool_)
     with one_blas_thread():
         whole = TrainingRows.of(data, penalty, net, every_row, ~every_row)
         alphas = _alphas(whole, search)
-        folds = _folds_of(data, penalty, net, RowSplits.of(pieces, plan) if plan else None)
+        folds = _folds_of(data, data_of_fold, penalty, net, RowSplits.of(pieces, plan) if plan else None)
         if search.alpha is None and search.grid is None:
             solved = _on_default_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
         else:
@@ -258,10 +263,27 @@ def _alphas(whole: TrainingRows, search: Search) -> Floats:
     return grid(alpha_max) if search.alpha is None else grid_down_to(alpha_max, search.alpha)
 
 
-def _folds_of(data: RowsInMemory, penalty: Penalty, net: ElasticNetOptions, splits: RowSplits | None) -> Folds:
+def _held(
+    layout: Layout, pieces: list[Piece], epsilons: Floats, penalty: Penalty, *, is_dense: bool
+) -> tuple[RowsInMemory, Callable[[Bools], RowsInMemory]]:
+    """The rows in memory, and the function that gives them as some training rows would fill their gaps."""
+    hold = RowsInMemory.dense if is_dense else RowsInMemory.sparse
+    data = hold([piece.block for piece in pieces], epsilons, penalty)
+    imputed = row_splits.imputed_by_fold(layout, pieces)
+    return data, lambda train: hold(imputed(train), epsilons, penalty) if imputed else data
+
+
+def _folds_of(
+    data: RowsInMemory,
+    data_of_fold: Callable[[Bools], RowsInMemory],
+    penalty: Penalty,
+    net: ElasticNetOptions,
+    splits: RowSplits | None,
+) -> Folds:
     def training(fold: int) -> TrainingRows:
         assert splits
-        return TrainingRows.of(data, penalty, net, *splits.masks(fold))
+        train, test = splits.masks(fold)
+        return TrainingRows.of(data_of_fold(train), penalty, net, train, test)
 
     weights = splits.held_out_weights(data.weights) if splits else np.zeros(0)
     return Folds(count=len(weights), training=training, weights=weights)
@@ -310,7 +332,7 @@ def _path(
 
 
 def held_out_residuals(
-    blocks: list[Block],
+    rows: CodedDataset,
     epsilons: Floats,
     penalty: Penalty,
     net: ElasticNetOptions,
@@ -323,17 +345,15 @@ def held_out_residuals(
 
     Those are the alphas of the fit's own path, so that coordinate descent ends where it did among equal minima.
     """
-    data = (RowsInMemory.dense if is_dense else RowsInMemory.sparse)(blocks, epsilons, penalty)
-
-    def training(fold: int) -> TrainingRows:
-        return TrainingRows.of(data, penalty, net, *splits.masks(fold))
+    data, data_of_fold = _held(rows.layout, rows.pieces(), epsilons, penalty, is_dense=is_dense)
+    training = _folds_of(data, data_of_fold, penalty, net, splits).training
 
     def of_fold(fold: int) -> Floats:
         train = training(fold)
         solved = solve_paths(train, Folds(count=0, training=training, weights=np.zeros(0)), falling)
         if len(solved.points) < len(falling):
             raise not_converged(float(falling[-1]))
-        residuals = data.z @ np.append(-train.slopes(solved.points[-1]), 1.0)
+        residuals = train.data.z @ np.append(-train.slopes(solved.points[-1]), 1.0)
         return np.asarray(residuals[splits.split(fold).test] / data.coordinates.scale[RESPONSE])
 
     with one_blas_thread():

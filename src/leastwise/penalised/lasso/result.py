@@ -108,7 +108,7 @@ class LassoSolution(PenalisedSolution):
         falling = np.unique(self.alphas[self.alphas >= alpha])[::-1]
         is_dense = is_best_held_dense(rows.source, rows.layout, splits.rows)
         return in_memory.held_out_residuals(
-            rows.blocks(), self.estimate.epsilons, self.penalty, self.net, falling, splits, is_dense=is_dense
+            rows, self.estimate.epsilons, self.penalty, self.net, falling, splits, is_dense=is_dense
         )
 
     @property

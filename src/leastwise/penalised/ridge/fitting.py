@@ -56,7 +56,7 @@ def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) ->
     whole, pieces = wide.read_rows(rows, grams.epsilons, penalty)
     weights = whole.training.matrix.weights
     n = round(whole.training.problem.moments.weight) if rows.roles.weights_are_frequencies else len(weights)
-    validator = wide.WideValidator(whole=whole, pieces=pieces, plan=search.fold_plan, n=n)
+    validator = wide.WideValidator(whole=whole, pieces=pieces, plan=search.fold_plan, n=n, layout=rows.layout)
     alphas = validator.default_grid() if search.grid is None else search.grid
     selection, _ = search.select(validator)
     estimate, error = wide.fit_at(whole, selection.alpha, grams)

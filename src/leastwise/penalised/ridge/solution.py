@@ -23,7 +23,7 @@ from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.ridge.svd_path import RidgePath, svd_path
 from leastwise.penalised.solution import CoefficientPath, PenalisedParts, PenalisedSolution
 from leastwise.validation import reading
-from leastwise.validation.row_splits import RowSplits
+from leastwise.validation.row_splits import RowSplits, imputed_by_fold
 
 FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
@@ -147,11 +147,15 @@ class WideRidge(RidgeSolution):
         return zip(pieces, np.split(leverage / whole.training.matrix.weights, ends), strict=False)
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        whole, _ = wide.read_rows(rows, self.estimate.epsilons, self.penalty)
+        whole, pieces = wide.read_rows(rows, self.estimate.epsilons, self.penalty)
+        imputed = imputed_by_fold(rows.layout, pieces)
         alphas = np.array([self.selection.alpha])
         y_scale = whole.training.matrix.coordinates.scale[RESPONSE]
         masks = map(splits.masks, range(splits.count))
-        return [wide.trained_on(train, whole).held_out_residuals(alphas, test)[:, 0] / y_scale for train, test in masks]
+        return [
+            wide.trained_in_fold(train, whole, imputed).held_out_residuals(alphas, test)[:, 0] / y_scale
+            for train, test in masks
+        ]
 
     def left_out_residuals(self, rows: CodedDataset) -> Floats:
         whole, _ = wide.read_rows(rows, self.estimate.epsilons, self.penalty)

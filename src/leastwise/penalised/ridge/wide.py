@@ -12,6 +12,7 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core.coordinates import ONES, RESPONSE, X_COLUMNS
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.design.layout import Layout
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
@@ -22,7 +23,7 @@ from leastwise.penalised.ridge.leave_one_out import gcv_losses, outliers
 from leastwise.penalised.ridge.lq_reduction import LQSolver, ReducedColumns
 from leastwise.penalised.wide_matrix import TrainingSet, gather
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.row_splits import RowSplits
+from leastwise.validation.row_splits import BlocksOfFold, RowSplits, imputed_by_fold
 from leastwise.validation.schemes import Assessment, Candidates, LossSums, Validator, pooled_over_folds
 
 WideSolver = DualSolver | LQSolver
@@ -51,6 +52,14 @@ def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
     if isinstance(whole, LQSolver):
         return LQSolver(training, whole.narrowed)
     return dual_solver(training, whole.row_products) or LQSolver(training, ReducedColumns.of(training))
+
+
+def trained_in_fold(rows: Bools, whole: WideSolver, imputed: BlocksOfFold | None) -> WideSolver:
+    """`trained_on`, for a fold that may have to fill the gaps by itself."""
+    if imputed is None:
+        return trained_on(rows, whole)
+    penalty = whole.training.problem.penalty
+    return _solver(TrainingSet.of(gather(imputed(rows), whole.training.matrix.epsilons, penalty), penalty, rows))
 
 
 def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
@@ -103,6 +112,7 @@ class WideValidator(Validator):
     pieces: list[Piece]
     plan: FoldPlan | None
     n: int
+    layout: Layout
 
     @property
     def row_count(self) -> int:
@@ -114,10 +124,11 @@ class WideValidator(Validator):
     def k_fold(self, candidates: Candidates) -> Assessment:
         assert self.plan
         splits = RowSplits.of(self.pieces, self.plan)
+        imputed = imputed_by_fold(self.layout, self.pieces)
 
         def held_out_mse(k: int) -> Floats:
             train, test = splits.masks(k)
-            return trained_on(train, self.whole).held_out_mse(candidates.alphas, test)
+            return trained_in_fold(train, self.whole, imputed).held_out_mse(candidates.alphas, test)
 
         with one_blas_thread():
             mse = np.array(list(ordered_map(held_out_mse, range(splits.count))))

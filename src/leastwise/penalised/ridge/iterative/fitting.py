@@ -13,7 +13,8 @@ from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.products import gram_of
-from leastwise.errors import LeastwiseError
+from leastwise.design.imputation import filled_names
+from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -128,9 +129,14 @@ class IterativeRidge(RidgeSolution):
 def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
     """Choose alpha and fit. `grams` holds no sums here, only the layout and the counts."""
     equations.check_free_columns(len(penalty.unpenalized))
+    plan = search.fold_plan
+    if plan and filled_names(grams.layout.spec)[0]:
+        raise LeastwiseError(
+            f"The iterative solver cannot fill the gaps in numbers anew in each fold, as {option('impute')} needs. "
+            f"Give {option('solver', 'direct')}, or one {option('alpha')} without folds, or use the lasso."
+        )
     pieces = rows.pieces()
     design = gather([piece.block for piece in pieces], may_shift=penalty.centred)
-    plan = search.fold_plan
     with one_blas_thread():
         whole = Equations.of(design.rows(), penalty, grams.epsilons)
         _refuse_near_aliasing(whole, grams)
