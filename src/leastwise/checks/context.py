@@ -176,7 +176,7 @@ def places_of(rows: Columns, count: int) -> str:
         file = printable(rows["file"][k])
         if "line" not in rows:
             places.append(f"row {rows['row'][k]} in {file}" if file else f"row {rows['row'][k]}")
-        elif len(set(rows["file"])) > 1:
+        elif file:
             places.append(f"line {rows['line'][k]} of {file}")
         else:
             places.append(f"line {rows['line'][k]}")

@@ -20,7 +20,7 @@ from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import scrambled
-from leastwise.sources.columns import Numbers
+from leastwise.sources.columns import Batch, Numbers
 
 SAMPLE = 3_000
 EXTREMES = 50
@@ -35,6 +35,13 @@ def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:
     threshold = int(max(1 - 2 * SAMPLE / rows, 0.0) * 2**64)
     candidates = np.flatnonzero(words >= np.uint64(threshold))
     return candidates[largest(SAMPLE, words[candidates].astype(np.float64))]
+
+
+def counted_within(batch: Batch) -> str:
+    """The name that a row's number needs beside it: its partition's, or for a line among several files, its file's."""
+    if batch.lines is None:
+        return "" if batch.among_files else batch.name
+    return batch.name if batch.among_files else ""
 
 
 def notable_rows(
@@ -68,7 +75,7 @@ def notable_rows(
         estimate, examined.values[:, chosen], examined.weights.take(chosen), leverage[chosen], 1 - leverage[chosen]
     )
     rows["fitted"] = piece.with_offset(rows["fitted"], chosen)
-    rows |= {"scaled": e[chosen], "file": np.full(len(chosen), piece.batch.name, dtype=object)}
+    rows |= {"scaled": e[chosen], "file": np.full(len(chosen), counted_within(piece.batch), dtype=object)}
     column = piece.usable(piece.rows.inputs[plan.sole_input]) if plan.sole_input else None
     if isinstance(column, Numbers):
         rows["x"] = column.hi[chosen].ravel()
@@ -140,11 +147,15 @@ class Survey:
 
     def rows(self, *selections: str) -> Columns:
         """The rows that are in any of these selections, each once, with the columns of the first."""
-        parts = [self.sums[name].columns for name in selections]
-        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        # A row's number can recur among a cluster's partitions, so its residual is part of its key.
-        _, once = np.unique(rows["row"] + 1j * rows["scaled"], return_index=True)
-        return {name: values[once] for name, values in rows.items()}
+        return distinct_rows(self.sums, *selections)
+
+
+def distinct_rows(sums: Sums, *selections: str) -> Columns:
+    parts = [sums[name].columns for name in selections]
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    # A row's number can recur among a cluster's partitions, so its residual is part of its key.
+    _, once = np.unique(rows["row"] + 1j * rows["scaled"], return_index=True)
+    return {name: values[once] for name, values in rows.items()}
 
 
 def survey(parts: FitParts, rows: CodedDataset) -> Survey:

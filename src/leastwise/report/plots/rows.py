@@ -1,10 +1,11 @@
-"""Plots of the training rows, and of the fitted response against one column."""
+"""Plots of rows, and of the fitted response against one column."""
 
 from __future__ import annotations
 
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from leastwise.answers.changes import Curves, curves
 from leastwise.answers.means import MeansQuestion
 from leastwise.answers.tables import labels_of
 from leastwise.checks.diagnostic_pass import NOTABLE_COOKS, Survey
+from leastwise.checks.plotted_rows import PlottedRows
 from leastwise.checks.regressions import only_column
 from leastwise.checks.result import Checks
 from leastwise.core.jit import Floats
@@ -43,6 +45,7 @@ from leastwise.report.plots.style import (
     with_thousands,
 )
 from leastwise.sources.columns import Numbers
+from leastwise.sources.opening import open_table, wrap_if_remote
 
 _NAMED_ROWS = 3
 _STEPS = 50  # in a power of ten, at which an axis may end
@@ -63,6 +66,23 @@ def _survey(fit: Fit, data: Any, y: Any) -> Survey:
     require_one_fit(fit)
     checks = data if isinstance(data, Checks) else fit.check(data, y)
     return parts_of(checks).survey
+
+
+def _plotted(fit: Fit, data: Any, y: Any) -> PlottedRows:
+    """The rows that were fitted, if the data holds just those; otherwise all that can be predicted."""
+    require_one_fit(fit)
+    parts = parts_of(fit)
+    if isinstance(data, Checks):
+        return PlottedRows.of_training(parts, parts_of(data).survey)
+    spec = parts.layout.spec
+    source = open_table(wrap_if_remote(data), spec.predictor_inputs + spec.response_inputs)
+    if source and source.once:  # one reading cannot try both
+        if spec.where:
+            return PlottedRows.of_training(parts, _survey(fit, source, y))
+        return PlottedRows.of_any(parts, source, y)
+    with suppress(LeastwiseError):
+        return PlottedRows.of_training(parts, _survey(fit, data, y))
+    return PlottedRows.of_any(parts, data, y)
 
 
 def draw_rasterised(draw: Callable[..., Axes], *arguments: Any, ax: Axes) -> Axes:
@@ -131,24 +151,24 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
 
 
 def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Plot observed against fitted values: the nearer the diagonal, the better the fit."""
-    rows = _survey(fit, data, y).plotted_rows()
+    """Plot observed against fitted values: the nearer the diagonal, the better the fit. It takes test rows too."""
+    plotted = _plotted(fit, data, y)
+    rows = plotted.rows
     ax = prepare_axes(ax, "Observed against fitted", f"fitted {label_text(fit.response)}", label_text(fit.response))
-    draw_points(ax, parts_of(fit).counts.used, rows["fitted"], rows["fitted"] + rows["residual"])
+    draw_points(ax, plotted.total, rows["fitted"], rows["fitted"] + rows["residual"])
     ends = [rows["fitted"].min(), rows["fitted"].max()]
     ax.plot(ends, ends, color=VERMILION)
     return ax
 
 
 def residuals(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Plot residuals against fitted values. Curvature in the trend means that a term is missing."""
-    survey = _survey(fit, data, y)
-    rows = survey.plotted_rows()
-    sample = survey.sums["sample"].columns
+    """Plot residuals against fitted values. A bend means that a term is missing. It takes test rows too."""
+    plotted = _plotted(fit, data, y)
+    rows = plotted.rows
     ax = prepare_axes(ax, "Residuals against fitted", f"fitted {label_text(fit.response)}", "residual")
     ax.axhline(0, color=INK, linewidth=0.8)
-    draw_points(ax, parts_of(fit).counts.used, rows["fitted"], rows["residual"])
-    draw_trend(ax, sample["fitted"], sample["residual"])
+    draw_points(ax, plotted.total, rows["fitted"], rows["residual"])
+    draw_trend(ax, plotted.sample["fitted"], plotted.sample["residual"])
     label_rows(ax, rows, np.argsort(-np.abs(rows["residual"]))[:_NAMED_ROWS], rows["fitted"], rows["residual"])
     return ax
 
