@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,13 +13,15 @@ from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.model.collinearity import Relations, echelon, orthonormalised
 from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason, f_tail
+from leastwise.render.document import Document
+from leastwise.render.table import Printable
 from leastwise.sources.columns import EPSILON
 
 _TYPED_ROUNDING = 4 * EPSILON  # of a multiple that the user typed, such as 0.1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Test:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Test(Printable):
     """A joint test that `df` linear functions of the coefficients have given values."""
 
     f: float
@@ -28,12 +30,14 @@ class Test:
     p: float
     sum_sq: float
     notes: tuple[str, ...] = ()
-    _reason: Reason = field(default=Reason.NONE, repr=False)
+    _reason: Reason = Reason.NONE
 
-    def __str__(self) -> str:
+    def render(self, style: str) -> str:
+        """The figures and any notes, as "text", "markdown", "latex" or "html"."""
         df_resid = f"{self.df_resid:,.1f}".removesuffix(".0")
         figures = f"F = {self.f:.4g} on {self.df} and {df_resid} degrees of freedom, p = {self.p:.3g}"
-        return "\n".join([*([] if self._reason and self.notes else [figures]), *map(printable, self.notes)])
+        lines = self.notes if self._reason and self.notes else (figures, *self.notes)
+        return "\n".join(map(printable, lines)) if style == "text" else Document(lines).render(style)
 
 
 def reason_of(test: Test) -> Reason:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,12 +22,14 @@ from leastwise.model.predictor import DEFAULT_OPTIONS, PredictOptions, Request, 
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
+from leastwise.render.table import Printable, Table
 
+HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
 _END_ROUNDING = 1e-12  # of y, by which rounding may move a bound off a value that it equals
 
 
-@dataclass(frozen=True)
-class Score:
+@dataclass(frozen=True, repr=False)
+class Score(Printable):
     """The accuracy of the predictions for `n` rows.
 
     `coverage` is the share of the rows inside their prediction intervals, or NaN if the fit gives them none. For
@@ -39,6 +41,11 @@ class Score:
     rmse: Any
     mae: Any
     coverage: Any
+
+    def render(self, style: str) -> str:
+        """The figures as a table, in "text", "markdown", "latex" or "html"."""
+        columns = {HEADINGS.get(name, name): np.atleast_1d(value) for name, value in asdict(self).items()}
+        return Table(columns).render(style)
 
 
 def score_of(sums: Sums, scale: float) -> Score:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,25 @@ def require_csv_name(path: FilePath) -> None:
 
 def write_table(table: Table, path: FilePath) -> None:
     """Write a table to `path` as CSV. NaN is an empty cell."""
+    require_csv_name(path)
     with replacing(path) as stream:
-        stream.write(csv_header(table, terminal=stream.isatty()))
-        stream.write(as_csv([pa.array(table[name], from_pandas=True) for name in table], terminal=stream.isatty()))
+        stream.write(table_as_csv(table, terminal=stream.isatty()))
+
+
+def table_as_csv(table: Table, *, terminal: bool) -> bytes:
+    """A table's header and rows as CSV."""
+    if not table.columns:
+        return b""
+    rows = as_csv([_arrow(table[name]) for name in table], terminal=terminal)
+    return csv_header(table, terminal=terminal) + rows
+
+
+def _arrow(values: Any) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # a column of several types
+        is_missing = [value is None or (isinstance(value, float) and math.isnan(value)) for value in values]
+        return pa.array(list(map(str, values)), pa.string(), mask=pa.array(is_missing))
 
 
 def csv_header(names: Iterable[str], *, terminal: bool) -> bytes:
@@ -35,7 +52,8 @@ def as_csv(columns: list[Any], *, terminal: bool) -> bytes:
     """The rows of Arrow columns as lines of CSV. For a `terminal`, control characters become question marks."""
     cells = [_cells(column, terminal=terminal) for column in columns]
     lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-    return ("\n".join(lines.to_pylist()) + "\n").encode()
+    # Readers skip a blank line, so a lone empty cell is quoted.
+    return "".join([(line or '""') + "\n" for line in lines.to_pylist()]).encode()
 
 
 def _cells(column: Any, *, terminal: bool) -> Any:

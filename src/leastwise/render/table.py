@@ -6,11 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.atomic import FilePath
 from leastwise.errors import unknown
 
 Format = Callable[[float], str]
@@ -134,6 +135,24 @@ class Table(Exportable):
         import polars as pl
 
         return pl.DataFrame({name: v.tolist() if v.dtype == object else v for name, v in self._columns.items()})
+
+    @overload
+    def to_csv(self, path: None = None) -> str: ...
+
+    @overload
+    def to_csv(self, path: FilePath) -> None: ...
+
+    def to_csv(self, path: FilePath | None = None) -> str | None:
+        """Write the columns to `path` as CSV, with all their digits and without the notes; or return that text.
+
+        NaN is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe in front.
+        """
+        from leastwise.render import csv_text
+
+        if path is None:
+            return csv_text.table_as_csv(self, terminal=False).decode()
+        csv_text.write_table(self, path)
+        return None
 
     def __repr__(self) -> str:
         return self.render("text", elide=True)
