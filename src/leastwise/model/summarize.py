@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from leastwise.access import parts_of
 from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError
 from leastwise.keyword_hints import with_hints
@@ -11,6 +12,7 @@ from leastwise.model import options
 from leastwise.model.options import model_and_data
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.binding import Extras, for_fitting
+from leastwise.passes.folds import RandomFolds
 
 
 @with_hints
@@ -33,7 +35,8 @@ def summarize(
 
     Summaries of one model add, even where their levels differ, and `ols` and `ridge` fit the sum.
     cv, folds: keep the folds apart, so that ridge can cross-validate. Without them it tunes by GCV.
-    after: an earlier summary to add these rows to, assigning them to folds from where it stopped.
+    after: an earlier summary to add these rows to. They take its folds, from where it stopped, and what its terms
+        learnt from its rows: the knots of splines, and the statistics of scale(), poly() and cut().
 
     >>> import leastwise as lw
     >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}
@@ -46,10 +49,12 @@ def summarize(
         raise LeastwiseError(
             f"after is a {type(after).__name__}, and only a Summary can take more rows. Give one from lw.summarize."
         )
+    if after:
+        cv, folds, seed = _folds_after(after, cv, folds, seed)
     plan = options.fold_plan(cv, folds, seed, rows_before=after.n if after else 0)
-    rows = for_fitting(
-        model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
-    )
+    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds)
+    earlier = parts_of(after).grams.layout.spec if after else None
+    rows = for_fitting(model, data, extras, intercept=intercept, earlier=earlier)
     if plan and rows.spec.absorbed:
         raise LeastwiseError(
             "A summary of absorbed effects keeps no folds, since each fold's fit must see the rows that it predicts. "
@@ -57,3 +62,16 @@ def summarize(
         )
     summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True).merged(), plan))
     return after + summary if after else summary
+
+
+def _folds_after(earlier: Summary, cv: int | None, folds: Any, seed: int) -> tuple[int | None, Any, int]:
+    """The keywords `cv`, `folds` and `seed`, with those of the earlier summary for any that are left out."""
+    parts = parts_of(earlier)
+    if isinstance(parts.folds, RandomFolds) and folds is None:
+        return parts.folds.count if cv is None else cv, None, seed or parts.folds.seed
+    role = parts.grams.layout.spec.roles.folds
+    if role is None or cv is not None or folds is not None:
+        return cv, folds, seed
+    if role.is_given:
+        raise LeastwiseError("The earlier summary's folds were an array. Give folds= for these rows too.")
+    return None, role.column, seed
