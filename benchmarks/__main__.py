@@ -27,6 +27,7 @@ NAMES = (
     "checks",
     "error_rates",
     "clustered",
+    "explain",
     "sweep",
 )
 

@@ -75,6 +75,7 @@ VALUES = {
     "positive": True,
     "random_state": 1,
     "repeats": 7,
+    "replicates": 3,
     "rule": "1se",
     "scale": "response",
     "seed": 1,
@@ -101,6 +102,8 @@ VALUES = {
     "pairs.at": {"x": 1.0},
     "slopes.at": {"g": "b"},
     "explain.at": 3.0,
+    "inverse.at": {"x": 1.0},
+    "inverse.weights": 2.0,
 }
 # What a keyword may need beside it. It is tried with and without.
 COMPANIONS = {
@@ -147,10 +150,12 @@ def keywords_of(call):
 def arguments_of(name, folder):
     """Those that a method or a plot of that name needs."""
     return {
+        "contributions": (NEW,),
         "effect": (DATA, "x"),
         "errors": (NEW,),
         "estimate": ("x + z",),
         "interval": (NEW,),
+        "inverse": (25.0,),
         "means": (DATA, "g"),
         "pairs": (DATA, "g"),
         "predict": (NEW,),
@@ -165,7 +170,7 @@ def arguments_of(name, folder):
 def use_method(kind, name, folder, /, **keywords):
     is_plot = name.startswith("plots.")
     name = name.removeprefix("plots.")
-    fit = fitted(kind, "y ~ x" if name in ("explain", "fit_line", "bias_variance") else FORMULA)
+    fit = fitted(kind, "y ~ x" if name in ("explain", "inverse", "fit_line", "bias_variance") else FORMULA)
     call = partial(getattr(plots, name), fit) if is_plot else getattr(fit, name)
     takes_data = "data" in inspect.signature(call).parameters and name != "bias_variance"
     NEW.to_csv(folder / "new.csv", index=False)

@@ -1,6 +1,7 @@
 """Plots. Each draws on the Matplotlib `ax` that it is given, or on a new one, and returns it.
 
 Those that show rows take the training data, or the result of `fit.check(data)` to save reading it again.
+`observed` and `residuals` take test rows too.
 They draw a random 3,000 rows and the most extreme ones, so a million rows take no longer to draw.
 """
 

@@ -7,6 +7,7 @@ import traceback
 from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
+from tests.differential.explained import compare_explained
 from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
@@ -19,6 +20,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
     print("seed", seed, flush=True)
     try:
         compare(case)
+        compare_explained(case)
         if can_absorb(case):
             compare_absorbed(case)
         if case.method == "ridge":

@@ -78,6 +78,9 @@ def assert_handles_the_rest(data, tmp_path):
     fit = lw.ridge("y ~ z + g", data)
     close(fit.mse, lw.ridge("y ~ z + g", FRAME).mse, 0.03)
     close(fit.score(data), fit.r2)
+    parts = fit.contributions(data)
+    parts = parts.toPandas() if hasattr(parts, "toPandas") else parts.compute()
+    close(np.sort(parts.iloc[:, -3:].sum(axis=1)), np.sort(fit.predict(FRAME)))
     fit.report(data, tmp_path / "r.html")
     assert "400 rows" in (tmp_path / "r.html").read_text()
     with pytest.raises(lw.LeastwiseError, match=r"'log\(fold\)' has no finite value at row \d+ .* in partition"):

@@ -263,3 +263,24 @@ def test_averages_over_rows_with_gaps_are_those_of_the_predictions():
 def test_a_report_takes_a_filled_column_for_a_line(tmp_path):
     lw.ols("y ~ x + u", DATA, impute=True).report(DATA, tmp_path / "report.html")
     assert "for each increase of 1 in x" in " ".join((tmp_path / "report.html").read_text().split())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_contributions_add_up_in_rows_with_gaps(method):
+    fit = getattr(lw, method)("y ~ x * g + ns(z, df = 2) + u + h", DATA, impute=True)
+    new = NEW.assign(h=NEW.h.where(NEW.fold > 0), u=NEW.u.where(NEW.fold < 3))
+    parts = fit.contributions(new)
+    close(np.asarray(parts).sum(axis=1), fit.predict(new))
+    close(parts["h"][new.h.isna()], np.zeros(new.h.isna().sum()), atol=1e-12)
+
+
+def test_a_later_summary_takes_the_knots_and_fills_its_own_gaps():
+    formula = "y ~ ns(z, df = 2) + scale(x)"
+    first = lw.summarize(formula, DATA, impute=True)
+    twice = lw.summarize(formula, DATA, impute=True, after=first)
+    close(lw.ols(twice).coef, lw.ols(first).coef)
+
+
+def test_inverse_prediction_is_that_of_the_complete_rows():
+    fit = lw.ols("y ~ x", DATA, impute=True)
+    close(fit.inverse(45.0)["estimate"], lw.ols("y ~ x", DATA).inverse(45.0)["estimate"])

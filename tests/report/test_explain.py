@@ -123,13 +123,13 @@ def test_r_squared_is_the_squared_correlation_only_for_one_predictor():
     assert "Cor(" not in flat(lw.ols(a, y, intercept=False).explain(a, y))
 
 
-def test_a_small_table_counts_from_one_whatever_its_source(write):
+def test_a_small_table_counts_rows_from_zero_and_lines_from_one(write):
     path = write("x,y\n" + "".join(f"{x},{y}\n" for x, y in zip(*MARKETS.values(), strict=True)))
-    for data in (MARKETS, path):
+    for data, counter, first in ((MARKETS, "row", 0), (path, "line", 2)):
         document = lw.ols("y ~ x", data).explain(data)
-        by_row = [part["row"].tolist() for part in document.parts if isinstance(part, lw.Table) and "row" in part]
-        assert by_row == [[1, 2, 3, 4, 5, 6]] * 2
-        assert "0.971429, at row 3" in flat(document)
+        tables = [part for part in document.parts if isinstance(part, lw.Table) and counter in part]
+        assert [table[counter].tolist() for table in tables] == [list(range(first, first + 6))] * 2
+        assert f"0.971429, at {counter} {first + 2}" in flat(document)
 
 
 @pytest.mark.parametrize("at", [7, [7], {"x": 7}, {"x": "7"}, {"x": [7]}])

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from numba.core import event
 
@@ -17,11 +18,12 @@ from leastwise.atomic import output_path
 from leastwise.cli.options import Output
 from leastwise.cli.output import check_options, present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
-from leastwise.model import notes
+from leastwise.model import notes, predictor
 from leastwise.model.covariance import check_level
 from leastwise.model.fit import Fit
 from leastwise.model.options import asks_for_many
 from leastwise.model.predictor import PredictOptions, Request
+from leastwise.model.score import HEADINGS
 from leastwise.passes.binding import ColumnNames
 from leastwise.render import formats
 from leastwise.sources.files import Files
@@ -29,7 +31,6 @@ from leastwise.sources.options import Options
 
 _READING = tuple(option.name for option in fields(Options))
 _OUTPUT = tuple(option.name for option in fields(Output))
-_SCORE_HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -167,31 +168,34 @@ def _predict(
     output: str | None,
     scale: str,
     unseen: str,
+    *,
+    contributions: bool,
 ) -> None:
-    fit = _load_model(model, scale)
+    options = PredictOptions(scale=scale, unseen=unseen)
+    request = Request(interval=interval, level=level, method=method, weights=weights, options=options)
+    write = _writer(_load_model(model, scale), request, contributions=contributions)
     if output is None or output == "-":
-        request = Request(
-            interval=interval,
-            level=level,
-            method=method,
-            weights=weights,
-            options=PredictOptions(scale=scale, unseen=unseen),
-        )
-        _print_predictions(fit, request, files)
+        write(files, sys.stdout.buffer)
     else:
         lw.read(model).refuse_as_output(output)
-        fit.write_predictions(files, output, interval, level, weights, method=method, scale=scale, unseen=unseen)
+        predictor.write_file(write, files, output)
 
 
-def _print_predictions(fit: Any, request: Request, files: Files) -> None:
-    if isinstance(fit, Fit):
-        from leastwise.model import predictor
-
-        predictor.write(parts_of(fit), request, files, sys.stdout.buffer)
-    else:
+def _writer(fit: Any, request: Request, *, contributions: bool) -> Callable[[Files, BinaryIO], None]:
+    """The function that streams the rows of files with their predictions."""
+    if not isinstance(fit, Fit):
         from leastwise.many import prediction as of_many
 
-        of_many.write(parts_of(fit), request, files, sys.stdout.buffer)
+        if contributions:
+            raise LeastwiseError("--contributions is for one model, and this file holds many. Fit one with --where.")
+        return partial(of_many.write, parts_of(fit), request)
+    if not contributions:
+        return partial(predictor.write, parts_of(fit), request)
+    from leastwise.answers.contributions import about_contributions, with_contributions
+
+    for note in about_contributions(parts_of(fit)):
+        print(printable(note), file=sys.stderr)
+    return partial(predictor.write, parts_of(fit), request, predictor_of=with_contributions)
 
 
 def _score(files: Files, model: str, *, as_json: bool, **keywords: Any) -> None:
@@ -206,4 +210,4 @@ def _score(files: Files, model: str, *, as_json: bool, **keywords: Any) -> None:
     if as_json:
         print_json(exported)
     else:
-        print(lw.Table({_SCORE_HEADINGS.get(name, name): values for name, values in columns.items()}).render("text"))
+        print(lw.Table({HEADINGS.get(name, name): values for name, values in columns.items()}).render("text"))

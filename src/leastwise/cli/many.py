@@ -22,6 +22,7 @@ _FOR_ONE_MODEL = (
     "pairs",
     "slopes",
     "anova",
+    "inverse",
 )
 
 

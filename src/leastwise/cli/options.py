@@ -113,10 +113,18 @@ class Output:
         list[str] | None, _option("Give the means, pairs or slopes in each group of this column.", metavar="COL")
     ] = None
     anova: Annotated[int | None, _option("Test each term, by type 1, 2 or 3.", metavar="TYPE")] = None
+    inverse: Annotated[
+        list[float] | None, _option("Find the x that gives this reading of y. May be repeated.", metavar="Y")
+    ] = None
+    replicates: Annotated[int, _option("The readings that each --inverse is the mean of (default 1).", metavar="N")] = 1
+    reading_weight: Annotated[
+        str | None, _option("For --inverse after a weighted fit: a number, or such as 1/x^2.", metavar="W")
+    ] = None
     at: Annotated[
         list[str] | None,
         _option(
-            "Predict for this value; or hold it, for means, pairs or slopes. May be repeated.", metavar="COL=VALUE"
+            "Predict at this value, or hold it for another question. Repeat it for more columns and more values.",
+            metavar="COL=VALUE",
         ),
     ] = None
     level: Level = 0.95
@@ -158,6 +166,7 @@ class PredictOptions:
     method: Method = None
     scale: Scale = "model"
     unseen: Unseen = "nan"
+    contributions: Annotated[bool, _option("Add each term's part of the prediction.", "--contributions")] = False
     output: Annotated[
         str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.csv")
     ] = None

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import json
-import warnings
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from leastwise.access import parts_of
+from leastwise.cli.at import combinations, predictions, values_by_column
 from leastwise.cli.options import Output
-from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.least_squares.result import OLSFit
-from leastwise.model import notes
 from leastwise.model.covariance import DEFAULT_LEVEL, refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.notes import effects_table
-from leastwise.model.predictor import back_transform
-from leastwise.passes.new_rows import one_row
 from leastwise.render.document import Document, Heading
 from leastwise.render.table import Exportable, Table, json_ready
 from leastwise.report.printout import printout
@@ -42,17 +37,19 @@ def asks_for_margins(output: Output) -> bool:
     return bool(output.means or output.pairs or output.slopes)
 
 
+def asks_for_predictions(output: Output) -> bool:
+    return bool(output.at) and not (asks_for_margins(output) or output.inverse)
+
+
 def check_options(output: Output) -> None:
     """Raise if an option would do nothing without another that was not given."""
     needs = {
         "--for-each": (output.for_each, asks_for_margins(output), "--means, --pairs or --slopes"),
         "--adjust": (output.adjust, output.pairs, "--pairs"),
-        "--scale": (output.scale != "model", output.at and not asks_for_margins(output), "a prediction from --at"),
-        "--calibrate": (
-            output.calibrate,
-            output.save or (output.at and not asks_for_margins(output)),
-            "--save or --at",
-        ),
+        "--scale": (output.scale != "model", asks_for_predictions(output), "a prediction from --at"),
+        "--calibrate": (output.calibrate, output.save or asks_for_predictions(output), "--save or --at"),
+        "--replicates": (output.replicates != 1, output.inverse, "--inverse"),
+        "--reading-weight": (output.reading_weight, output.inverse, "--inverse"),
         "--title": (output.title, output.report, "--report"),
         "--focus": (output.focus, output.report, "--report"),
     }
@@ -61,28 +58,17 @@ def check_options(output: Output) -> None:
             raise LeastwiseError(f"{flag} does nothing without {partners}. Add that, or leave {flag} out.")
 
 
-def values_by_column(settings: list[str] | None) -> dict[str, list[str]]:
-    """The values of each column, from settings of the form COL=VALUE."""
-    values = defaultdict(list)
-    for setting in settings or ():
-        column, sign, value = (part.strip() for part in setting.partition("="))
-        if not sign:
-            raise LeastwiseError(f"--at is {quoted(setting)}. Give a column with its value, as in --at x=7.")
-        values[column].append(value)
-    return dict(values)
-
-
 def level_of_estimates(fit: Fit, output: Output) -> float:
     """The confidence level for tables of estimates. After a penalised fit, --level is for --at's prediction alone."""
     if isinstance(fit, OLSFit):
         return output.level
-    if not output.at or asks_for_margins(output):
+    if not asks_for_predictions(output):
         refuse_level(output.level)
     return DEFAULT_LEVEL
 
 
 def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledTable]:
-    """The tables that --anova, --estimate, --means, --pairs and --slopes ask for."""
+    """The tables that --anova, --estimate, --means, --pairs, --slopes and --inverse ask for."""
     by = output.for_each
     at = values_by_column(output.at)
     level = level_of_estimates(fit, output)
@@ -103,6 +89,9 @@ def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledT
     if output.slopes:
         table = fit.slopes(files, output.slopes, by, at=at, level=level)
         yield TitledTable(key="slopes", title=f"Average slope in {output.slopes}", table=table)
+    if output.inverse:
+        table = fit.inverse(output.inverse, output.replicates, at=at, level=level, weights=output.reading_weight)
+        yield TitledTable(key="inverse", title="Inverse prediction", table=table)
 
 
 def present(fit: Fit, files: Files, output: Output) -> None:
@@ -111,7 +100,7 @@ def present(fit: Fit, files: Files, output: Output) -> None:
     shown: list[Exportable] = []
     exported: dict[str, Any] = {}
     if at:
-        prediction = _prediction(fit, at, output.level, output.scale)
+        prediction = predictions(fit, at, output.level, output.scale)
         title = f"Prediction at {', '.join(output.at or ())}"
         shown.append(Document((Heading(title), prediction)))
         exported["prediction"] = prediction.to_dict()
@@ -123,13 +112,13 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         shown.append(checks)
         exported["checks"] = [asdict(finding) for finding in checks]
     if output.explain:
-        working = fit.explain(files, at=at or None, level=level_of_estimates(fit, output))
+        working = fit.explain(files, at=at[0] if at else None, level=level_of_estimates(fit, output))
         shown.append(working)
         exported["explain"] = working.render(output.style)
     tables = {}
     if output.held_out:
-        predictions = fit.held_out_predictions(files)
-        tables[output.held_out] = Table({"row": np.arange(len(predictions)), "held_out": predictions})
+        held_out = fit.held_out_predictions(files)
+        tables[output.held_out] = Table({"row": np.arange(len(held_out)), "held_out": held_out})
     if output.effects:
         tables[output.effects] = effects_table(parts_of(fit), None)
     if output.report:  # which is written first, since making it can fail
@@ -150,30 +139,10 @@ def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(json_ready(value), allow_nan=False))
 
 
-def values_at(output: Output) -> dict[str, str]:
-    """The row that --at asks a prediction for, if it does."""
+def values_at(output: Output) -> list[dict[str, str]]:
+    """The rows that --at asks predictions for, if it does."""
     by_column = values_by_column(output.at)
-    if asks_for_margins(output):
-        return {}
-    for column, values in by_column.items():
-        if len(values) > 1:
-            raise LeastwiseError(f"--at names {quoted(column)} twice. Give each column once, as in --at x=7.")
-    return {column: value for column, (value,) in by_column.items()}
-
-
-def _prediction(fit: Fit, at: dict[str, str], level: float, scale: str) -> Table:
-    """The prediction for one row, with each kind of interval that the fit can give."""
-    layout = parts_of(fit).layout
-    row = one_row(layout, at)
-    columns = {"fit": fit.predict(row, scale=scale)}
-    remarks = notes.about_predictions([layout], scale)
-    undo = back_transform(parts_of(fit), scale)
-    centre = "median" if undo and not undo.is_affine else "mean"
-    one = "one new row of weight 1" if layout.spec.roles.has_precisions else "one new row"
-    for kind, prefix, subject in (("confidence", centre, f"the {centre} of such rows"), ("prediction", "row", one)):
-        with suppress(LeastwiseError), warnings.catch_warnings():
-            warnings.simplefilter("ignore", LeastwiseWarning)  # `predict` has given them
-            bounds = fit.interval(row, kind, level, weights=1 if kind == "prediction" else None, scale=scale)
-            columns |= {f"{prefix}_lower": bounds["lower"], f"{prefix}_upper": bounds["upper"]}
-            remarks.append(f"{prefix}_lower to {prefix}_upper is the {100 * level:g}% {kind} interval, for {subject}.")
-    return Table(columns, remarks)
+    rows = combinations(by_column) if asks_for_predictions(output) else []
+    if output.explain and len(rows) > 1:
+        raise LeastwiseError("--explain works one prediction, and --at asks for several. Give each column one value.")
+    return rows

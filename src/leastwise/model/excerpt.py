@@ -116,6 +116,8 @@ def _piece_sums(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
     weights = block.picked_weights()
     residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
     shown = influence.row_locations(piece)
+    if piece.batch.among_files:  # a line alone would not say which
+        shown.pop("line", None)
     shown |= {"values": values, "weight": weights, "fitted": estimate.fitted(block), "residual": residuals}
     if block.taken_out:  # the steps then work on what the fixed effects leave
         shown |= {

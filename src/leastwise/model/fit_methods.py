@@ -95,6 +95,36 @@ class PredictionMethods:
         )
         write_file(partial(write, self._parts, request), files, path)
 
+    def contributions(self, new: Any, *, unseen: str = "nan") -> Any:
+        """A Table that splits each row's prediction into `base` and a column for each term, offset and absorbed factor.
+
+        A term's part is measured from its mean in training, so these are its linear SHAP values. A row that `predict`
+        cannot answer is NaN, and `unseen` is as for that.
+        """
+        from leastwise.answers.contributions import contributions
+
+        return contributions(self._parts, new, unseen)
+
+    def inverse(
+        self,
+        y: Any,
+        replicates: Any = 1,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> Table:
+        """A Table of the x that gives each reading in `y`, with an interval that includes the reading's own noise.
+
+        Readings are in the units of the data, even after a model of log(y). Each is the mean of so many `replicates`.
+
+        at: values for all the model's columns but x. A list gives rows for each of its values.
+        weights: after a weighted fit, those of single readings: numbers, or a formula such as "1 / x^2".
+        """
+        from leastwise.answers.inverse import inverse
+
+        return inverse(self._parts, y, replicates, at=at, level=level, weights=weights)
+
     def residuals(self, data: Any, y: Any = None) -> Any:
         """The residual of each row of the data: y less its prediction, unweighted; NaN where there is none."""
         return predictor.of_residuals(self._parts, data, y).column()

@@ -250,9 +250,15 @@ def write_file(write: Callable[[Files, BinaryIO], None], data: Any, path: FilePa
         write(files, stream)
 
 
-def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> None:
+def write(
+    parts: FitParts,
+    request: Request,
+    files: Files,
+    stream: BinaryIO,
+    predictor_of: Callable[[FitParts, Any, Request], Predictor] = of_request,
+) -> None:
     """Write the rows of `files` to the stream as CSV, each followed by its predictions."""
-    job = of_request(parts, replace(files, every_column=True), request)
+    job = predictor_of(parts, replace(files, every_column=True), request)
     terminal = stream.isatty()
     pending = None
 

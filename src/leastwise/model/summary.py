@@ -48,8 +48,8 @@ class Summary(Saveable):
             if theirs[aspect] != value:
                 raise LeastwiseError(
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
-                    "formula and options, and with nothing that learns from each part's own rows: scale(), poly(), "
-                    "cut() without a list of breaks, or a spline without knots and Boundary.knots."
+                    "formula and options. With scale(), poly(), cut() without a list of breaks, or a spline without "
+                    "knots and Boundary.knots, which learn from the rows, make the second by summarize(after=first)."
                 )
         left = self._parts.grams
         right = other._parts.grams

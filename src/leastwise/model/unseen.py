@@ -120,12 +120,12 @@ class LevelAveraging:
         is_unseen = self._unseen([column[block.rows] for column in values])
         for k in is_unseen:
             effects = self._level_effects(k)
-            for chosen in _chunks(np.flatnonzero(is_unseen[k]), sum(effects.widths)):
+            for chosen in chunks(np.flatnonzero(is_unseen[k]), sum(effects.widths)):
                 shift, variance = self._shift(k, effects, [column[block.rows[chosen]] for column in values])
                 results[chosen] += shift[:, None]
                 between[chosen] += variance
         if is_unseen and (self.level or len(self.estimate.aliased)):  # these two need the columns themselves
-            for chosen in _chunks(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
+            for chosen in chunks(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
                 dense = self._dense(values, codes, block, block.rows[chosen])
                 is_unanswerable[chosen] = self.estimate.non_estimable(dense)
                 results[chosen, 1:] = compute(dense, np.broadcast_to(offset, block.n)[chosen]).values[:, 1:]
@@ -156,11 +156,14 @@ class LevelAveraging:
         return np.hstack(others) @ effects.average, variances
 
     def _dense(self, values: list[Column], codes: Codes | None, block: Block, rows: Ints) -> Block:
-        """These `rows` as a dense block, with the training shares as an unseen level's dummies."""
-        picked = [column[rows] for column in values]
-        X = np.hstack([self._columns(t, picked) for t in range(len(self.layout.terms))])
+        """These `rows` as a dense block of their `averaged_columns`."""
+        X = self.averaged_columns([column[rows] for column in values])
         dense = Block((DenseColumns(X),), len(rows), None if block.weights is None else block.weights[rows])
         return self._without_fixed_effects(dense, None if codes is None else codes[:, rows])
+
+    def averaged_columns(self, values: list[Column]) -> Floats:
+        """X, (n, width), from the variables' values, with the training shares as an unseen level's dummies."""
+        return np.hstack([self._columns(t, values) for t in range(len(self.layout.terms))])
 
     def _columns(self, t: int, values: list[Column], without: int | None = None) -> Floats:
         """The (n, width) columns of term t, or of its rest `without` one variable, with shares for unseen levels."""
@@ -254,6 +257,6 @@ def _coded_positions(factor: FactorTerm) -> Ints:
     return np.flatnonzero([level != baseline for level in factor.levels])
 
 
-def _chunks(rows: Ints, width: int) -> Iterator[Ints]:
+def chunks(rows: Ints, width: int) -> Iterator[Ints]:
     step = max(_CELLS_AT_A_TIME // max(width, 1), 1)
     return (rows[start : start + step] for start in range(0, len(rows), step))

@@ -80,6 +80,17 @@ def _with_statistics(spec: Spec, source: Source) -> Spec:
         spec = _trained(spec, scales, totals.values)
 
 
+def _with_statistics_of(earlier: Spec, spec: Spec) -> Spec:
+    """The spec with the earlier one's namesake in the place of each variable that would learn from the rows."""
+    trained: dict[str, Any] = {each.name: each for each in (earlier.response, *earlier.variables)}
+
+    def chosen(variable: Variable) -> Any:
+        learns = variable.needs_training or any(untrained_scales(variable.expression))
+        return trained.get(variable.name, variable) if learns else variable
+
+    return replace(spec, response=chosen(spec.response), variables=tuple(map(chosen, spec.variables)))
+
+
 def _ready_scales(spec: Spec) -> dict[str, Call]:
     calls = (call for each in (spec.response, *spec.variables) for call in untrained_scales(each.expression))
     return {show(call): call for call in calls if not any(untrained_scales(call.arguments[0]))}
@@ -255,9 +266,14 @@ def _named_role(keyword: str, name: str, source: Source) -> Role:
     return role_of(name, source) if keyword in _CLUSTER_KEYWORDS else Role(name)
 
 
-def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
-    """The dataset to fit, with its condition and training statistics, from a formula and data or from X and y."""
+def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool, earlier: Spec | None = None) -> Dataset:
+    """The dataset to fit, with its condition and training statistics, from a formula and data or from X and y.
+
+    The statistics that an `earlier` spec has are taken from it.
+    """
     dataset = bind_arguments(first, second, extras, intercept=intercept)
+    if earlier:
+        dataset = Dataset(_with_statistics_of(earlier, dataset.spec), dataset.source)
     if extras.where is not None:
         dataset = with_condition(dataset, extras.where)
     return Dataset(learn(dataset.spec, dataset.source), dataset.source)

@@ -12,7 +12,7 @@ from leastwise.core.jit import Floats
 from leastwise.design.condition import Condition
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Role, Roles
-from leastwise.errors import LeastwiseError, counted, listing, option, quoted, unknown
+from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
 from leastwise.formula.syntax import Name
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.predictors import input_names, new_predictors
@@ -141,7 +141,12 @@ def one_row(layout: Layout, at: Any) -> Any:
     lacking = [name for name in names if name not in at]
     if lacking:
         raise LeastwiseError(f"{option('at')} has no value for {listing(lacking)}. Give one for each predictor.")
-    return {name: np.atleast_1d(typed(name, at[name], layout.inputs.get(name, "number"))) for name in names}
+    return {name: np.atleast_1d(typed(name, at[name], kind_in(layout, name))) for name in names}
+
+
+def kind_in(layout: Layout, name: str) -> Kind:
+    """The kind of value that a predictor or an absorbed factor reads."""
+    return layout.inputs.get(name) or layout.needs(with_response=False).get(name) or "number"
 
 
 def typed(name: str, value: Any, kind: Kind) -> Any:
@@ -152,6 +157,8 @@ def typed(name: str, value: Any, kind: Kind) -> Any:
         return np.datetime64(value, "us") if kind == "date" else float(value)
     except ValueError:
         wanted = "a date, such as 2024-12-31" if kind == "date" else "a number, such as 2.5"
+        if "," in value or "=" in value:
+            wanted += in_syntax(python="", command=", and repeat --at for each column and each value")
         raise LeastwiseError(f"{option('at')} sets {quoted(name)} to {quoted(value)}. Give {wanted}.") from None
 
 

@@ -150,6 +150,7 @@ class Batch:
     numbers: Ints | None = None
     excluded: int = 0
     undecided: int = 0
+    among_files: bool = False  # its rows are numbered through several files
 
     def row_numbers(self, rows: Ints) -> Ints:
         """Where these rows are in the data, counting from 0."""
@@ -161,7 +162,7 @@ class Batch:
             return f"line {self.lines[row]} of {printable(self.name)}"
         within = f" in {printable(self.name)}" if self.name else ""
         number = self.start + row if self.numbers is None else self.numbers[row]
-        return f"row {number} (counting from 0){within}"
+        return f"row {number} (counting from 0{' through all the files' * self.among_files}){within}"
 
 
 def integers(values: NDArray[Any]) -> Numbers:

@@ -281,7 +281,7 @@ class FileSource(Source):
             may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
             if may_have_codes and isinstance(column, Numbers) and not (column.is_date or column.is_duration):
                 extremes[name] = Extremes.of(column, batch, work.reader.labelled_codes(name))
-        return (replace(batch, read=columns.copy), extremes), work.done
+        return (replace(batch, read=columns.copy, among_files=len(self.spec.files) > 1), extremes), work.done
 
     @contextmanager
     def _reading(self, file: File | None) -> Iterator[None]:

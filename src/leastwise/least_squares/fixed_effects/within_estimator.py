@@ -247,18 +247,24 @@ class FactorEffects:
     groups: Ints
 
 
+def net_effects(estimate: Estimate, effects: FixedEffects) -> DD:
+    """The effect of each of the N levels, A_y - A_X b, before any is chosen as a baseline."""
+    scale = estimate.coordinates.scale
+    combination = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0)) * (
+        scale / scale[RESPONSE]
+    )
+    combination[ONES] = DD.of(0.0)
+    values: DD = (combination[None] @ effects.values)[0]
+    return values
+
+
 def level_effects(estimate: Estimate, effects: FixedEffects) -> list[FactorEffects]:
     """Each level's effect, a = A_y - A_X b, so that a row's prediction is x b plus its levels' effects.
 
     Only such sums are determined. So in each connected group the first level of every later factor is set to 0, and the
     first factor takes up the rest, the intercept included.
     """
-    scale = estimate.coordinates.scale
-    combination = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0)) * (
-        scale / scale[RESPONSE]
-    )
-    combination[ONES] = DD.of(0.0)
-    values = (combination[None] @ effects.values)[0]
+    values = net_effects(estimate, effects)
     orders = [_shown_order(levels) for levels in effects.levels]
     numbers = [order + span.start for order, span in zip(orders, effects.spans, strict=True)]
     groups = _by_first_appearance(effects.groups, numbers[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,7 @@ def _thinned(values: Floats, gap: float) -> Floats:
 def label_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> None:
     """Label the `chosen` points by line or row number. A label that would cover an earlier one is left out."""
     counter = "line" if "line" in rows else "row"
+    needs_file = counter == "line" or len(set(rows["file"])) > 1
     taken: list[Floats] = []
     for k in chosen:
         across = (x[k] - np.nanmin(x)) / _extent(x)
@@ -170,9 +172,11 @@ def label_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> No
         if not np.isfinite(spot).all() or any((np.abs(spot - other) <= _LABEL_SIZE).all() for other in taken):
             continue
         taken.append(spot)
+        file = os.path.basename(rows["file"][k])
+        within = f" of {label_text(file, 24)}" if file and needs_file else ""
         goes_left = across > _RIGHT_EDGE
         ax.annotate(
-            f"{counter} {rows[counter][k]}",
+            f"{counter} {rows[counter][k]}{within}",
             (x[k], y[k]),
             (-5 if goes_left else 5, 0),
             textcoords="offset points",

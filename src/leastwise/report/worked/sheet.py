@@ -79,9 +79,7 @@ class Sheet:
         return Table(names | numbers, notes, formats=dict.fromkeys(numbers, self.number))
 
     def row_labels(self, rows: Columns) -> tuple[str, Any]:
-        """ "row" or "line", and these rows' numbers. A table that is shown whole counts from 1, as in a textbook."""
-        if self._is_shown_whole:
-            return "row", rows["row"] + 1
+        """The name and the numbers of these rows: lines of a text file, from 1, or else rows, from 0."""
         counter = "line" if "line" in rows else "row"
         return counter, rows[counter]
 
@@ -106,6 +104,8 @@ class Sheet:
             counted_from = ", counted from 0" if counter == "row" else ""
             used = self.parts.counts.used
             notes.append(f"The first {len(numbers)} of {used:,} rows{counted_from}; the sums are over all of them.")
+        elif counter == "row":
+            notes.append("Rows are counted from 0.")
         return self.table({counter: numbers}, columns, notes)
 
     def square(self, symbol: str, values: Floats) -> Matrix:
