@@ -18,6 +18,7 @@ NAMES = (
     "imputation",
     "many",
     "sparse",
+    "sql",
     "tables",
     "startup",
     "memory",

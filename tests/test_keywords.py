@@ -45,6 +45,7 @@ VALUES = {
     "cv": 3,
     "dates": "dmy",
     "decimal": ",",
+    "dialect": "sqlite",
     "digits": 2,
     "elide": True,
     "encoding": "cp1252",
@@ -69,6 +70,7 @@ VALUES = {
     "missing": [3],
     "most": 2,
     "n": 20,
+    "name": "price",
     "names": ["one", "two"],
     "penalize_intercept": True,
     "percent": "x",
@@ -163,6 +165,7 @@ def arguments_of(name, folder):
         "score": (NEW,),
         "slopes": (DATA, "x"),
         "test": (np.eye(9)[1:2],),
+        "to_sql": ("new",),
         "write_predictions": (folder / "new.csv", folder / "out.csv"),
     }.get(name)
 

@@ -11,6 +11,7 @@ from tests.differential.explained import compare_explained
 from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
+from tests.differential.sql import compare_sql
 
 failures = 0
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
@@ -29,6 +30,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
             compare_imputed(case)
         if can_be_many(case):
             compare_many(case)
+        if case.rows < 3_000:
+            compare_sql(case)
     except Exception:
         failures += 1
         print(f"FAILED {case}\n{traceback.format_exc(limit=-3)}", flush=True)

@@ -15,6 +15,7 @@ from numba.core import event
 import leastwise as lw
 from leastwise.access import parts_of
 from leastwise.atomic import output_path
+from leastwise.cli.export import export
 from leastwise.cli.options import Output
 from leastwise.cli.output import check_options, present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
@@ -49,6 +50,9 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 def run(command: str, arguments: dict[str, Any]) -> None:
     """Run a command with the arguments that Typer parsed."""
+    if command == "export":
+        _export(**arguments)
+        return
     lw.set_threads(arguments.pop("threads"))
     read = partial(_read, **{name: arguments.pop(name) for name in _READING})
     files = read(paths=arguments.pop("files"))
@@ -196,6 +200,15 @@ def _writer(fit: Any, request: Request, *, contributions: bool) -> Callable[[Fil
     for note in about_contributions(parts_of(fit)):
         print(printable(note), file=sys.stderr)
     return partial(predictor.write, parts_of(fit), request, predictor_of=with_contributions)
+
+
+def _export(model: str, output: str | None, **keywords: str) -> None:
+    path = None if output == "-" else output
+    if path is None:
+        _check_standard_output(lw.read(model))
+    else:
+        lw.read(model).refuse_as_output(path)
+    export(_load_model(model, keywords["scale"]), path, **keywords)
 
 
 def _score(files: Files, model: str, *, as_json: bool, **keywords: Any) -> None:

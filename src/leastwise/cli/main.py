@@ -46,6 +46,7 @@ _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
         "Measure a saved model on rows that have the response.",
         (options.ModelInputs, options.ScoreOptions, options.ReadOptions),
     ),
+    "export": ("Write a saved model as a SQL query.", (options.ExportOptions,)),
 }
 
 

@@ -184,6 +184,21 @@ class ScoreOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    """The options of export."""
+
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
+    table: Annotated[str, _option("The table to predict, such as houses or sales.houses.", "--table", metavar="NAME")]
+    dialect: Annotated[str, _option("duckdb (default), sqlite or postgres.", metavar="NAME")] = "duckdb"
+    name: Annotated[str, _option("Of the new column (default prediction).", "--name", metavar="COL")] = "prediction"
+    scale: Scale = "model"
+    unseen: Unseen = "nan"
+    output: Annotated[
+        str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.sql")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """The keywords of `leastwise.read`, and the number of threads."""
 

@@ -20,7 +20,7 @@ Inverse = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Affine:
+class Affine:
     """The affine function intercept + slope * x."""
 
     intercept: float = 0.0
@@ -30,12 +30,12 @@ class _Affine:
         return self.intercept + self.slope * values
 
 
-def _power(values: Floats, power: float, multiple: float = 1.0) -> Floats:
+def clipped_power(values: Floats, power: float, multiple: float = 1.0) -> Floats:
     """The power of values that cannot be negative, times `multiple`. A negative prediction is clipped to zero first."""
     return np.asarray(np.maximum(values, 0.0) ** power * multiple)
 
 
-def _odd_power(values: Floats, power: float) -> Floats:
+def odd_power(values: Floats, power: float) -> Floats:
     return np.asarray(np.sign(values) * np.abs(values) ** power)
 
 
@@ -44,7 +44,7 @@ def _log(values: Floats) -> Floats:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _FromOdds:
+class FromOdds:
     """The inverse of the odds multiple * (x - start) / (end - x), where the `multiple` is positive."""
 
     start: float
@@ -56,18 +56,18 @@ class _FromOdds:
         return np.asarray(self.start + (self.end - self.start) * share)
 
 
-_INVERSES: dict[str, Inverse] = {
+INVERSES: dict[str, Inverse] = {
     "log": np.exp,
     "log2": np.exp2,
     "log10": partial(np.power, 10.0),
     "log1p": np.expm1,
     "exp": _log,
-    "sqrt": partial(_power, power=2.0),
+    "sqrt": partial(clipped_power, power=2.0),
     "asinh": np.sinh,
-    "-": _Affine(slope=-1.0),
-    "+": _Affine(),
+    "-": Affine(slope=-1.0),
+    "+": Affine(),
 }
-_EXPONENTIALS = (_INVERSES["log"], _INVERSES["log2"], _INVERSES["log10"])
+_EXPONENTIALS = (INVERSES["log"], INVERSES["log2"], INVERSES["log10"])
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class ResponseScale:
     @property
     def is_affine(self) -> bool:
         """Whether it is affine, and so takes a mean to a mean."""
-        return all(isinstance(step, _Affine) for step in self.steps)
+        return all(isinstance(step, Affine) for step in self.steps)
 
     def __call__(self, values: Floats) -> Floats:
         """Back-transform (n, 1) predictions, or (n, 3) with lower and upper bounds, which a decreasing step swaps."""
@@ -140,9 +140,9 @@ def _varying_operands(node: Node) -> list[Node]:
 def _inverse_of(node: Node, operand: Node, *, is_positive: bool) -> Inverse | None:
     """The function from the node's value to that of its one non-constant `operand`, or None if there is none."""
     if isinstance(node, Scaled):
-        return _Affine(intercept=node.mean, slope=node.sd)
+        return Affine(intercept=node.mean, slope=node.sd)
     if isinstance(node, Call):
-        return _INVERSES.get(node.function)
+        return INVERSES.get(node.function)
     assert isinstance(node, Chain)
     sign, last = node.rest[-1]
     if sign == "^":
@@ -150,11 +150,11 @@ def _inverse_of(node: Node, operand: Node, *, is_positive: bool) -> Inverse | No
     operand_sign = next((sign for sign, each in node.rest if each is operand), "")
     if sign in ("+", "-"):
         slope = -1.0 if operand_sign == "-" else 1.0
-        return _Affine(intercept=-slope * _constant(_with_number(node, operand, 0.0)), slope=slope)
+        return Affine(intercept=-slope * _constant(_with_number(node, operand, 0.0)), slope=slope)
     multiple = _constant(_with_number(node, operand, 1.0))
     if operand_sign == "/":
-        return partial(_power, power=-1.0, multiple=multiple) if is_positive else None
-    return _Affine(slope=1 / multiple) if multiple else None
+        return partial(clipped_power, power=-1.0, multiple=multiple) if is_positive else None
+    return Affine(slope=1 / multiple) if multiple else None
 
 
 def _odds_inverse(node: Node) -> ResponseScale | None:
@@ -177,7 +177,7 @@ def _odds_inverse(node: Node) -> ResponseScale | None:
     multiple = (end - after_end) / (after_start - start)
     if multiple <= 0:
         return None
-    return ResponseScale(numerator.inner, (_FromOdds(start=start, end=end, multiple=multiple),))
+    return ResponseScale(numerator.inner, (FromOdds(start=start, end=end, multiple=multiple),))
 
 
 def _root(power: float, *, is_positive: bool) -> Inverse | None:
@@ -185,8 +185,8 @@ def _root(power: float, *, is_positive: bool) -> Inverse | None:
     if power % 2 == 0:
         return None
     if power.is_integer() and power > 0:
-        return partial(_odd_power, power=1 / power)
-    return partial(_power, power=1 / power) if is_positive or not power.is_integer() else None
+        return partial(odd_power, power=1 / power)
+    return partial(clipped_power, power=1 / power) if is_positive or not power.is_integer() else None
 
 
 def _with_number(chain: Chain, operand: Node, number: float) -> Chain:

@@ -351,18 +351,23 @@ class Estimate:
             return is_broken
         coordinates = self.coordinates
         relations = _linear_map_of(self.relations)
-        sizes = np.abs(relations.matrix.hi.T)
-        epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
-        rounding = _RELATION_ROUNDINGS * epsilons
-        cell_tolerance = (_RELATION_TOLERANCE + rounding)[:, None] * sizes
-        base_tolerance = (self.moments.sd * coordinates.scale)[PREDICTORS] @ cell_tolerance
-        centre = self.moments.mean if self.absorbed_rank else coordinates.origin  # what was taken from the values
-        base_tolerance += (rounding * np.abs(centre * coordinates.scale)[PREDICTORS]) @ sizes
+        relative, base_tolerance = self.relation_tolerances(relations.matrix)
+        cell_tolerance = relative[:, None] * np.abs(relations.matrix.hi.T)
         width = block.m if block.is_dense else relations.count
         for span, chunk in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
             allowed = abs_product(chunk, coordinates, cell_tolerance) + base_tolerance
             is_broken[span] = (np.abs(self.row_statistics(chunk, relations).values.T) > allowed).any(axis=1)
         return is_broken
+
+    def relation_tolerances(self, relations: DD) -> tuple[Floats, Floats]:
+        """By how much a row may miss the `relations`: a share of what each of [1 X] adds, and a constant for each."""
+        coordinates = self.coordinates
+        epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)
+        rounding = _RELATION_ROUNDINGS * epsilons
+        relative = _RELATION_TOLERANCE + rounding
+        centre = self.moments.mean if self.absorbed_rank else coordinates.origin  # what was taken from the values
+        by_column = (relative * self.moments.sd + rounding * np.abs(centre)) * coordinates.scale
+        return relative[PREDICTORS], np.abs(relations.hi) @ by_column[PREDICTORS]
 
     def far_outside(self, block: Block) -> Outside:
         """The rows and columns with a cell further from the training range than that range is wide."""

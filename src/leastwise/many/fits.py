@@ -224,6 +224,20 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         )
         write_file(partial(write, self._parts, request), files, path)
 
+    def to_sql(
+        self,
+        table: str,
+        dialect: str = "duckdb",
+        *,
+        name: str = "prediction",
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> str:
+        """A SQL query as for one fit, in which each row has its own group's model. Response a gives `prediction_a`."""
+        from leastwise.sql.query import to_sql
+
+        return to_sql(self._parts, table, dialect, name, PredictOptions(scale=scale, unseen=unseen))
+
     def errors(
         self,
         data: Any,

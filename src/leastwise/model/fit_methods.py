@@ -125,6 +125,24 @@ class PredictionMethods:
 
         return inverse(self._parts, y, replicates, at=at, level=level, weights=weights)
 
+    def to_sql(
+        self,
+        table: str,
+        dialect: str = "duckdb",
+        *,
+        name: str = "prediction",
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> str:
+        """A SQL query that selects every column of `table` and each row's prediction, which is NULL in place of NaN.
+
+        dialect: "duckdb", "sqlite" or "postgres".
+        name: of the new column. `scale` and `unseen` are as for `predict`.
+        """
+        from leastwise.sql.query import to_sql
+
+        return to_sql(self._parts, table, dialect, name, PredictOptions(scale=scale, unseen=unseen))
+
     def residuals(self, data: Any, y: Any = None) -> Any:
         """The residual of each row of the data: y less its prediction, unweighted; NaN where there is none."""
         return predictor.of_residuals(self._parts, data, y).column()

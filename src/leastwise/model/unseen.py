@@ -180,7 +180,7 @@ class LevelAveraging:
         if isinstance(variable, FactorTerm) and isinstance(values, Labels):
             is_unseen = recoded(values, variable.levels) < 0
             if is_unseen.any():
-                columns[is_unseen] = self._shares(k)[_coded_positions(variable)]
+                columns[is_unseen] = self.shares(k)[_coded_positions(variable)]
         return columns
 
     def _level_effects(self, k: int) -> _LevelEffects:
@@ -189,7 +189,7 @@ class LevelAveraging:
             terms = [t for t, crossing in enumerate(self.layout.spec.crossings) if k in crossing]
             tables = [self._by_level(k, t, coef) for t in terms]
             table = np.hstack(tables)
-            shares = self._shares(k)
+            shares = self.shares(k)
             average = shares @ table
             root = np.asarray(np.linalg.qr((table - average) * np.sqrt(shares)[:, None], mode="r"))
             root = root * self._margin(shares)
@@ -209,7 +209,7 @@ class LevelAveraging:
         table[_coded_positions(factor)] = cells.reshape((factor.width, table.shape[1]), order="F")
         return table
 
-    def _shares(self, k: int) -> Floats:
+    def shares(self, k: int) -> Floats:
         """Each level's share of the training weight: the mean of its dummies, added over any other factors."""
         spec = self.layout.spec
         for t, (term, crossing) in enumerate(zip(self.layout.terms, spec.crossings, strict=True)):

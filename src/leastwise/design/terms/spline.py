@@ -167,6 +167,21 @@ class SplineTerm(Measurement):
         x = self.evaluate(scope).hi.astype(np.float64, copy=False)
         return DD.of(self._curves(self._coefficients)(self._nearest_inside(x) if self.is_natural else x, nu=1))
 
+    def pieces(self) -> tuple[Floats, Floats, Floats]:
+        """The columns as piecewise polynomials: each piece's upper end, its centre c, and the coefficients.
+
+        Those are of the powers of x - c, (width, pieces, degree + 1). The first and last pieces have no outer end.
+        """
+        breaks = np.unique([*self.boundary, *self.knots])
+        ends, centres = breaks[1:], breaks[:-1] + np.diff(breaks) / 2
+        if self.is_natural:
+            ends, centres = np.append(breaks, np.inf), np.r_[breaks[0], centres, breaks[-1]]
+        curves = self._curves(self._coefficients)
+        taylor = np.array([curves(centres, nu=k) / math.factorial(k) for k in range(self.degree + 1)]).T
+        if self.is_natural:
+            taylor[:, [0, -1], 2:] = 0.0
+        return ends, centres, taylor
+
     def _nearest_inside(self, x: Floats) -> Floats:
         low, high = self.boundary
         return x.clip(low, high)
