@@ -284,3 +284,17 @@ def test_a_later_summary_takes_the_knots_and_fills_its_own_gaps():
 def test_inverse_prediction_is_that_of_the_complete_rows():
     fit = lw.ols("y ~ x", DATA, impute=True)
     close(fit.inverse(45.0)["estimate"], lw.ols("y ~ x", DATA).inverse(45.0)["estimate"])
+
+
+def test_a_lasso_that_keeps_only_a_factors_interaction_still_averages_its_levels():
+    data = DATA.assign(y=DATA.u * (DATA.h == "q"))
+    fit = lw.lasso("y ~ u * h", data, alpha=0.05, impute=True)
+    assert fit.kept == ["u:hq"]
+    average = fit.intercept + fit["u:hq"].coef * (data.h == "q").mean()
+    close(fit.predict({"u": 1.0, "h": None}), [average])
+    close(fit.predict({"u": 1.0, "h": "new"}, unseen="average"), [average])
+
+
+def test_a_gap_has_no_prediction_if_the_shares_of_the_levels_are_unknown():
+    with pytest.warns(lw.LeastwiseWarning, match="not seen in training"):
+        assert np.isnan(lw.ols("y ~ u:h", DATA, impute=True).predict({"u": 1.0, "h": None}))

@@ -302,6 +302,10 @@ def without_dropped(layout: Layout, is_dropped: Bools, coordinates: Coordinates,
 
     kinds = list(map(kind, range(len(layout.terms))))
     read = {k for crossing, (is_out, _) in zip(spec.crossings, kinds, strict=True) if not is_out for k in crossing}
+    # A term whose variables are read anyway stays, since a factor's own term holds the shares of its levels.
+    kinds = [
+        (not read.issuperset(crossing), is_zero) for crossing, (_, is_zero) in zip(spec.crossings, kinds, strict=True)
+    ]
     positions = {old: new for new, old in enumerate(sorted(read.union(spec.offsets)))}
     variables = [spec.variables[k] for k in positions]
     terms: list[Term] = []

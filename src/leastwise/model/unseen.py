@@ -89,11 +89,17 @@ class LevelAveraging:
         for k, is_unseen in self._unseen(values).items():
             column = values[k]
             assert isinstance(column, Labels)
-            is_known &= ~is_unseen | (recoded(column, [MISSING_LEVEL]) == 0)
+            is_known &= ~is_unseen | ((recoded(column, [MISSING_LEVEL]) == 0) & (self.known_shares(k) is not None))
         return np.asarray(is_known)
 
     def _still_unseen(self, unseen: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-        return {name: levels for name, levels in unseen.items() if self.only_gaps and levels != (MISSING_LEVEL,)}
+        """The `unseen` levels, by factor, of the rows that are left without a prediction."""
+        if not self.only_gaps:
+            return {}
+        gaps = {name for name, levels in unseen.items() if levels == (MISSING_LEVEL,)}
+        variables = enumerate(self.layout.spec.variables)
+        averaged = {each.name for k, each in variables if each.name in gaps and self.known_shares(k) is not None}
+        return {name: levels for name, levels in unseen.items() if name not in averaged}
 
     def _without_fixed_effects(self, block: Block, codes: Codes | None) -> Block:
         """The block with the fixed effects taken out, and their average for an unseen level."""
@@ -209,8 +215,11 @@ class LevelAveraging:
         table[_coded_positions(factor)] = cells.reshape((factor.width, table.shape[1]), order="F")
         return table
 
-    def shares(self, k: int) -> Floats:
-        """Each level's share of the training weight: the mean of its dummies, added over any other factors."""
+    def known_shares(self, k: int) -> Floats | None:
+        """Each level's share of the training weight: the mean of its dummies, added over any other factors.
+
+        None if the factor is only in terms whose means do not give them.
+        """
         spec = self.layout.spec
         for t, (term, crossing) in enumerate(zip(self.layout.terms, spec.crossings, strict=True)):
             others = [variable for j, variable in zip(crossing, term.variables, strict=True) if j != k]
@@ -218,7 +227,13 @@ class LevelAveraging:
                 shares = self._by_level(k, t, self.estimate.moments.mean).sum(axis=1)
                 shares[shares == 0] = max(1 - shares.sum(), 0.0)  # only a baseline has no rows of its own
                 return np.asarray(shares)
-        name = spec.variables[k].name
+        return None
+
+    def shares(self, k: int) -> Floats:
+        """The `known_shares`, or an error that says how to get them."""
+        if (shares := self.known_shares(k)) is not None:
+            return shares
+        name = self.layout.spec.variables[k].name
         raise LeastwiseError(
             f"{option('unseen', 'average')} needs the training share of each level of {quoted(name)}, which a model "
             f"keeps only where that factor is a term by itself. Add {printable(name)} to the formula, "

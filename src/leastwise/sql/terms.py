@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -97,8 +96,8 @@ class Terms:
         self._shares = {k: averaging.shares(k) for k, x in factors.items() if averages and _may_be_unseen(x)}
         self._gap_shares = {}  # for the gaps of an imputed factor that had none in training
         for k in (k for k, x in factors.items() if spec.imputes and not x.has_missing_level):
-            with suppress(LeastwiseError):  # without shares, such a row has no prediction
-                self._gap_shares[k] = averaging.shares(k)
+            if (shares := averaging.known_shares(k)) is not None:
+                self._gap_shares[k] = shares
         self._factors = {
             k: self.lookup(x, has_gaps=x.has_missing_level or k in self._gap_shares) for k, x in factors.items()
         }
