@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from leastwise.access import parts_of
+from leastwise.core.solve import TOLERANCE
 from leastwise.design.spec import Role, Roles, Spec, WeightKind
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
-from leastwise.estimation.estimate import Estimate
-from leastwise.estimation.least_squares import least_squares
+from leastwise.estimation.estimate import Estimate, over_blocks
+from leastwise.estimation.least_squares import LeastSquares, least_squares
 from leastwise.keyword_hints import with_hints
+from leastwise.least_squares.bounded import BoundedParts, NoCovariance
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.covariances.meats import HAC
 from leastwise.least_squares.covariances.registry import meats_for
@@ -25,6 +28,7 @@ from leastwise.model.options import asks_for_many, bind_scheme, dataset_of, mode
 from leastwise.model.summary import Summary
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.penalised.bounds import Bounds, BoundsFor, BoundsKeyword, bounds_factory, refuse_leave_one_out
 from leastwise.validation.schemes import Scheme
 
 if TYPE_CHECKING:
@@ -42,6 +46,7 @@ class _Keywords(TypedDict, total=False):
     X: Any
     y: Any
     intercept: bool
+    bounds: BoundsKeyword
     where: str | None
     weights: Any
     weight_kind: WeightKind
@@ -68,6 +73,7 @@ def ols(
     X: Any = None,
     y: Any = None,
     intercept: bool = True,
+    bounds: BoundsKeyword = None,
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
@@ -87,6 +93,8 @@ def ols(
     formula: factors after a |, as in "y ~ x | firm + year", are absorbed: each level has an effect but no column.
     data: a path or paths, a dict of columns, or a pandas, Polars, Arrow, Dask or Spark table.
     intercept: for X and y; a formula says `- 1`.
+    bounds: (lower, upper) for every slope, or a dict of such pairs by term, column or position in X. None is no bound.
+        If the ordinary fit breaks them, the best one within them has no standard errors or tests.
     where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
     by: a column's name, a list of names or an array, to fit each group by itself. The result is then a `Fits`, as it
         is for several responses: a y with several columns, or cbind(a, b) on the left of the formula.
@@ -118,24 +126,38 @@ def ols(
     if cluster is not None:
         scheme = options.clustered_scheme(scheme)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
-    fit = partial(_fit_one, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
+    if bounds_for := bounds_factory(bounds):
+        refuse_leave_one_out(cv)
+    fit = partial(_fit_one, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv, bounds_for=bounds_for)
     if not asks_for_many(model, data, by):
         return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)
     from leastwise.many.call import LEAST_SQUARES, Method, fit_many
 
-    search = LEAST_SQUARES if covariance == "classical" and sigma2 is None and scheme is None else None
-    is_by_row = cluster is None and scheme is None and covariance in (None, "HC0", "HC1", "HC2", "HC3")
+    is_plain = scheme is None and bounds_for is None
+    search = LEAST_SQUARES if is_plain and covariance == "classical" and sigma2 is None else None
+    is_by_row = is_plain and cluster is None and covariance in (None, "HC0", "HC1", "HC2", "HC3")
     meat = meats_for(Roles())[covariance or _ROBUST] if is_by_row else None
     method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, meat=meat, may_absorb=True)
     return fit_many(model, data, extras, by, [method], intercept=intercept)
 
 
 def _fit_one(
-    model: Dataset | Summary, *, cov: str | None, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
+    model: Dataset | Summary,
+    *,
+    cov: str | None,
+    lags: int | None,
+    sigma2: float | None,
+    scheme: Scheme | None,
+    cv: Any,
+    bounds_for: BoundsFor | None = None,
 ) -> OLSFit:
     """Fit one model, with its covariance and any held-out error."""
     rows = model if isinstance(model, Dataset) else None
     spec = model.spec if isinstance(model, Dataset) else parts_of(model).grams.layout.spec
+    if bounds_for and spec.absorbed:
+        raise LeastwiseError(
+            f"Absorbed effects cannot be combined with {option('bounds')}. Put the factors before the |, as terms."
+        )
     if cov != "classical":
         require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
     if spec.roles.weight_kind == "sampling":
@@ -158,21 +180,44 @@ def _fit_one(
         from leastwise.least_squares.held_out import cross_validate_grams, cross_validate_rows
 
         if isinstance(model, Dataset):
-            fitted, held_out = cross_validate_rows(model, scheme)
+            fitted, held_out = cross_validate_rows(model, scheme, bounds_for)
         else:
-            fitted, held_out = cross_validate_grams(parts_of(model).grams.coded(), scheme)
+            fitted, held_out = cross_validate_grams(parts_of(model).grams.coded(), scheme, bounds_for)
+    bounds = bounds_for(fitted.grams.layout) if bounds_for else None
+    is_held = bounds is not None and not bounds.hold(fitted.estimate.coef)
+    if bounds and is_held:
+        fitted = _within(bounds, fitted, rows)
     grams = fitted.grams
-    parts = OLSParts(
-        layout=grams.layout,
-        counts=grams.counts,
-        estimate=fitted.estimate,
-        error=fitted.error,
-        log_weight=grams.total.log_weight,
-        covariance=_covariance(fitted.estimate, rows.under(grams.layout) if rows else None, cov, lags, sigma2),
-        held_out=held_out,
-        grams=grams.before_coding,
-    )
+    common: dict[str, Any] = {
+        "layout": grams.layout,
+        "counts": grams.counts,
+        "estimate": fitted.estimate,
+        "error": fitted.error,
+        "log_weight": grams.total.log_weight,
+        "held_out": held_out,
+        "grams": grams.before_coding,
+        "box": bounds,
+    }
+    parts: OLSParts
+    if is_held:
+        known = None if sigma2 is None else float(sigma2)
+        parts = BoundedParts(**common, covariance=NoCovariance(fitted.estimate, asked=cov, sigma2=known))
+    else:
+        coded = rows.under(grams.layout) if rows else None
+        parts = OLSParts(**common, covariance=_covariance(fitted.estimate, coded, cov, lags, sigma2))
     return OLSFit(parts if cov == "classical" else with_calibration(parts, rows))
+
+
+def _within(bounds: Bounds, ordinary: LeastSquares, rows: Dataset | None) -> LeastSquares:
+    """The fit within the bounds: from the `ordinary` one's Gram, or an exact Gram if that leaves too few digits."""
+    from leastwise.penalised.lasso.fitting import bounded_least_squares
+
+    grams = ordinary.grams
+    over = None if rows is None or rows.source.once else over_blocks(rows.under(grams.layout))
+    estimate, error = bounded_least_squares(grams, ordinary.estimate, bounds, over)
+    if rows and over and error > TOLERANCE and not grams.total.is_exact:
+        return _within(bounds, least_squares(rows.grams(exact=True).coded(), rows), rows)
+    return replace(ordinary, estimate=estimate, error=max(error, ordinary.error))
 
 
 def _covariance(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.access import parts_of
+from leastwise.core.coordinates import SLOPES
 from leastwise.errors import counted
 from leastwise.least_squares import anova, tables
 from leastwise.least_squares.covariances.clustered import clustered_by
@@ -18,8 +19,10 @@ from leastwise.least_squares.covariances.meats import HAC
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
+from leastwise.model.covariance import Reason
 from leastwise.model.description import Description, FitCall, HeldOutError, StandardErrors
 from leastwise.passes.guards import absorb_hint
+from leastwise.penalised.bounds import in_words
 from leastwise.render.formats import number, p_value, percent
 from leastwise.render.table import Table
 from leastwise.validation import schemes
@@ -62,6 +65,8 @@ class OLSDescription(Description):
             keywords["lags"] = parts.lags
         if parts.sigma2 is not None:
             keywords["sigma2"] = parts.sigma2
+        if parts.box:
+            keywords["bounds"] = parts.box.as_keyword(parts.layout.names)
         if parts.held_out and not parts.layout.spec.roles.folds:
             keywords |= schemes.as_keywords(parts.held_out.scheme, parts.held_out.folds)
         return FitCall("lw.ols", keywords)
@@ -81,9 +86,11 @@ class OLSDescription(Description):
         parts = self.parts
         if not math.isnan(parts.overall.f):
             yield self._overall_test()
+        if parts.box:
+            yield in_words(parts.box, parts.estimate.coef, parts.layout.names)
         if parts.covariance.IS_ROBUST:
             yield f"Standard errors are {parts.covariance.label}."
-        if parts.sigma2 is not None:
+        if parts.sigma2 is not None and parts.IS_LEAST_SQUARES:
             yield f"The error variance is taken as known, {parts.sigma2:g}, so tests and intervals are normal."
         held_out = self.held_out_error()
         if held_out:
@@ -176,6 +183,48 @@ class OLSDescription(Description):
         if steps.is_simple_regression(self.parts):
             return [steps.means, steps.sums, steps.coefficients, steps.residuals, standard_errors]
         return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedDescription(OLSDescription):
+    """The description of least squares with an active bound."""
+
+    NAME = "bounded least squares"
+
+    @property
+    def heading(self) -> str:
+        return f"{super().heading} within bounds"
+
+    def caveats(self, terms: Collection[str] | None = None) -> Iterator[str]:
+        yield f"There are no standard errors or tests: {tables.cause(self.parts, Reason.NOT_FINITE)}."
+
+    def notes(self) -> Iterator[str]:
+        estimate = self.parts.estimate
+        if (~estimate.factor.kept & ~np.isnan(estimate.coef))[SLOPES].any():
+            yield "A bounded column is a combination of others, so other coefficients may fit equally well."
+
+    @property
+    def variant(self) -> str:
+        return self.NAME
+
+    @property
+    def about_collinearity(self) -> str:
+        return "a fit with an active bound has no standard errors for it to widen"
+
+    def slope_caveats(self) -> Iterator[str]:
+        parts = self.parts
+        assert parts.box
+        yield in_words(parts.box, parts.estimate.coef, parts.layout.names)
+
+    def tables(self) -> dict[str, Table]:
+        return {}
+
+    def worked_steps(self) -> Iterable[Step]:
+        from leastwise.report.worked import bounds, steps
+
+        assert self.parts.box
+        solution = partial(bounds.solution, bounds=self.parts.box)
+        return [steps.matrices, steps.normal_equations, solution, steps.residuals]
 
 
 def _about_unpredicted(error: HeldOut) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, 
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.passes.level_sums import nesting_in_clusters, non_nested_factors
+from leastwise.penalised.bounds import Bounds, BoundsFor
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.validation import row_splits
-from leastwise.validation.from_grams import FoldGrams, GramValidator
+from leastwise.validation.from_grams import FoldGrams, GramValidator, PathSolver
 from leastwise.validation.reading import read_folds
 from leastwise.validation.schemes import ByCluster, Forward, Scheme
 from leastwise.validation.search import error_curve
@@ -43,7 +45,9 @@ class HeldOut:
     unpredicted: int = 0
 
 
-def cross_validate_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
+def cross_validate_rows(
+    rows: Dataset, scheme: Scheme, bounds_for: BoundsFor | None = None
+) -> tuple[LeastSquares, HeldOut]:
     """Fit all the rows, and measure the held-out error by the `scheme`."""
     rows = row_splits.recording(rows)
     folds = read_folds(rows, None if rows.spec.absorbed else scheme.fold_plan, exact=False)
@@ -57,7 +61,7 @@ def cross_validate_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, He
             scheme = scheme.by_row()
         error = held_out_error(fitted, coded, scheme)
     else:
-        error = _held_out_error(fitted, folds, rows, scheme)
+        error = _held_out_error(fitted, folds, rows, scheme, bounds_for)
     # Little is left of the residuals to tell from; or the user has said which rows are related.
     if fitted.estimate.df_resid < fitted.estimate.rank or isinstance(scheme, ByCluster):
         return fitted, error
@@ -77,22 +81,25 @@ def _absorbs_clusters(rows: CodedDataset) -> bool:
     return len(factors) < len(rows.layout.spec.absorbed)
 
 
-def cross_validate_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
+def cross_validate_grams(
+    grams: Grams, scheme: Scheme, bounds_for: BoundsFor | None = None
+) -> tuple[LeastSquares, HeldOut]:
     """Fit a summary, and measure the held-out error on its folds."""
     fitted = least_squares(grams, None)
-    return fitted, _held_out_error(fitted, FoldGrams.of(grams), None, scheme)
+    return fitted, _held_out_error(fitted, FoldGrams.of(grams), None, scheme, bounds_for)
 
 
-def _held_out_error(fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> HeldOut:
+def _held_out_error(
+    fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None, scheme: Scheme, bounds_for: BoundsFor | None
+) -> HeldOut:
     estimate = fitted.estimate
     folds = folds.with_decimal_epsilons(fitted.grams.decimal_epsilons)
     grams = folds.grams
-    validator = GramValidator(
-        solver=minimum_norm_solver(grams.layout), folds=folds, rows=rows, has_ols=is_overdetermined(estimate, grams)
-    )
+    solver = solver_within(grams.layout, bounds_for(grams.layout) if bounds_for else None)
+    validator = GramValidator(solver=solver, folds=folds, rows=rows, has_ols=is_overdetermined(estimate, grams))
     curve, error = error_curve(validator, scheme, alphas=np.zeros(1))
     if error > TOLERANCE and rows is not None and not grams.total.is_exact:
-        return _held_out_error(fitted, read_folds(rows, scheme.fold_plan, exact=True), rows, scheme)
+        return _held_out_error(fitted, read_folds(rows, scheme.fold_plan, exact=True), rows, scheme, bounds_for)
     if math.isnan(curve.ols_mse):
         raise LeastwiseError(
             f"There are too few rows to hold any out: each training set needs as many as the model's "
@@ -114,6 +121,16 @@ def minimum_norm_solver(layout: Layout) -> RidgeSolver:
     """
     has_intercept = layout.spec.has_intercept
     return RidgeSolver(Penalty(intercept=has_intercept, standardize=True, penalize_intercept=False, unpenalized=()))
+
+
+def solver_within(layout: Layout, bounds: Bounds | None) -> PathSolver[Any]:
+    """The `minimum_norm_solver`, under any bounds."""
+    solver = minimum_norm_solver(layout)
+    if bounds is None:
+        return solver
+    from leastwise.penalised.ridge.bounded import BoundedRidgeSolver
+
+    return BoundedRidgeSolver(replace(solver.penalty, bounds=bounds))
 
 
 def _require_labels(grams: Grams, scheme: Scheme) -> None:

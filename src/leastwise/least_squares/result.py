@@ -14,6 +14,7 @@ from leastwise.least_squares.hypotheses import joint_test
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
 from leastwise.model.fit import Fit
+from leastwise.penalised.bounds import terms_at_bounds, without_inference
 from leastwise.render.table import Table, json_ready, read_only
 
 if TYPE_CHECKING:
@@ -39,6 +40,10 @@ class OLSFit(Fit):
             from leastwise.least_squares.description import FixedEffectsDescription
 
             return FixedEffectsDescription(self)
+        if not self._parts.IS_LEAST_SQUARES:
+            from leastwise.least_squares.description import BoundedDescription
+
+            return BoundedDescription(self)
         return OLSDescription(self)
 
     @property
@@ -112,7 +117,8 @@ class OLSFit(Fit):
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
-        names = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
+        names: tuple[str, ...] = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
+        names += ("at_bounds",) if self._parts.box else ()
         contrast_df = {"df": json_ready(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
         return super().to_dict() | {name: json_ready(getattr(self, name)) for name in names} | contrast_df
 
@@ -135,6 +141,11 @@ class OLSFit(Fit):
     def aliased(self) -> list[str]:
         """The terms that the earlier ones already span, and that therefore have no estimate."""
         return [name for name, value in zip(self.terms, self.coef, strict=True) if math.isnan(value)]
+
+    @property
+    def at_bounds(self) -> list[str]:
+        """The terms whose coefficient is at one of its `bounds`."""
+        return terms_at_bounds(self._parts.box, self._parts.estimate.coef, self._parts.layout.names)
 
     @property
     def loglik(self) -> float:
@@ -187,6 +198,7 @@ class OLSFit(Fit):
         if isinstance(type, Fit):
             raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
         one_of("type", type, (1, 2, 3))
+        self._require_tests("analysis of variance")
         if type not in (1, 2):
             return tables.type3_anova(self._parts)
         tests = anova.sequential(self._parts) if type == 1 else anova.marginal(self._parts)
@@ -200,8 +212,13 @@ class OLSFit(Fit):
         """
         from leastwise.least_squares.anova import conditions_of_test
 
+        self._require_tests("test")
         joint = joint_test(self._parts, hypotheses, equals)
         return self._with_notes(joint.test, conditions_of_test(self._parts.layout, joint.columns, joint.test.df))
+
+    def _require_tests(self, what: str) -> None:
+        if not self._parts.IS_LEAST_SQUARES:
+            raise without_inference(what)
 
     def _with_notes(self, test: Test, conditions: Iterable[str] = ()) -> Test:
         from leastwise.least_squares import tables

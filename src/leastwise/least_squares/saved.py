@@ -12,6 +12,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Roles
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
+from leastwise.least_squares.bounded import BoundedParts, NoCovariance
 from leastwise.least_squares.covariances import clustered, meats, registry, sandwich, satterthwaite
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.result import OLSFit
@@ -36,6 +37,7 @@ from leastwise.model.saved.records import (
     seed_of,
 )
 from leastwise.passes.folds import RandomFolds
+from leastwise.penalised.saved import BoundsRecord
 
 _DEGREES = "degrees of freedom"
 _NEGLIGIBLE_SHARE = 1e-12  # of a variance
@@ -227,12 +229,17 @@ class HeldOutRecord(Record, frozen=True):
 
 
 class LeastSquaresRecord(FitRecord, frozen=True):
-    """A least squares fit. `log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance."""
+    """A least squares fit. `log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance.
+
+    If one of the `bounds` is active there is no covariance, and `withheld` names the kind that was asked for.
+    """
 
     log_weight: Number
     sigma2: Positive | None = None
     robust: SandwichRecord | None = None
     held_out: HeldOutRecord | None = None
+    bounds: BoundsRecord | None = None
+    withheld: str | None = None
 
     @staticmethod
     def of(fit: OLSFit) -> LeastSquaresRecord:
@@ -241,9 +248,11 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         return LeastSquaresRecord(
             **FitRecord.common_fields(parts),
             log_weight=number(parts.log_weight),
-            sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
+            sigma2=parts.sigma2,
             robust=SandwichRecord.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
             held_out=HeldOutRecord.of(parts.held_out) if parts.held_out else None,
+            bounds=BoundsRecord.of(parts.box),
+            withheld=covariance.name if isinstance(covariance, NoCovariance) else None,
         )
 
     def restore(self) -> OLSFit:
@@ -251,19 +260,23 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         estimate: Estimate = common["estimate"]
         require(estimate.ldl, "factor")
         assert estimate.ldl
+        layout: Layout = common["layout"]
+        common |= {
+            "log_weight": float(self.log_weight),
+            "held_out": self.held_out.restore() if self.held_out else None,
+            "box": self.bounds.restore(self.layout.width) if self.bounds else None,
+        }
+        require(not (self.bounds and (layout.spec.absorbed or layout.effects)), "bounds")
+        if self.withheld is not None:
+            require(self.bounds and not (estimate.ldl.kept & np.isnan(estimate.coef)).any(), "bounds")
+            require(self.withheld in ("classical", *registry.meats_for(layout.spec.roles)), "kind of covariance")
+            return OLSFit(BoundedParts(**common, covariance=NoCovariance(estimate, self.withheld, self.sigma2)))
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
         common["estimate"] = estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
         require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
-        layout: Layout = common["layout"]
         require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
-        parts = OLSParts(
-            **common,
-            log_weight=float(self.log_weight),
-            covariance=self._covariance(estimate, layout.spec.roles),
-            held_out=self.held_out.restore() if self.held_out else None,
-        )
-        return OLSFit(parts)
+        return OLSFit(OLSParts(**common, covariance=self._covariance(estimate, layout.spec.roles)))
 
     def _covariance(self, estimate: Estimate, roles: Roles) -> Covariance:
         if self.robust:

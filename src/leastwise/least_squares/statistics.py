@@ -22,6 +22,7 @@ from leastwise.model.covariance import Covariance, Reason, StdErrors, two_sided
 from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
+from leastwise.penalised.bounds import Bounds
 from leastwise.validation.schemes import Scheme
 
 if TYPE_CHECKING:
@@ -35,12 +36,14 @@ _ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
 class OLSParts(FitParts):
     """The parts of a least squares fit, and the statistics that follow from them.
 
-    `log_weight` is the sum of the logs of the weights. Arrays are over the `terms`.
+    `log_weight` is the sum of the logs of the weights, and `box` has any bounds on the coefficients. Arrays are
+    over the `terms`.
     """
 
     log_weight: float
     covariance: Covariance
     held_out: HeldOut | None = None
+    box: Bounds | None = None
 
     IS_LEAST_SQUARES = True
 
@@ -66,11 +69,11 @@ class OLSParts(FitParts):
         return self.held_out.scheme if self.held_out else None
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        from leastwise.least_squares.held_out import minimum_norm_solver
+        from leastwise.least_squares.held_out import solver_within
         from leastwise.validation import reading
 
         return reading.held_out_residuals(
-            minimum_norm_solver(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
+            solver_within(self.layout, self.box), 0.0, rows, plan, splits, self.estimate.epsilons
         )
 
     @property

@@ -141,6 +141,8 @@ def notes(parts: OLSParts) -> Iterator[str]:
 
 
 def kind_of_errors(parts: OLSParts) -> str:
+    if not parts.IS_LEAST_SQUARES:
+        return "none"
     if parts.clusters:
         return f"clustered ({parts.covariance.name})"
     return parts.covariance.name if parts.sigma2 is None else "known"

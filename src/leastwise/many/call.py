@@ -112,6 +112,7 @@ class Method:
     net: ElasticNetOptions | None = None
     meat: Meat | None = None
     may_absorb: bool = False
+    is_iterated: bool = False
 
 
 def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[Method], *, intercept: bool) -> Fits:
@@ -196,8 +197,7 @@ def _fitted_singly(
     count = len(models.responses)
     folds = plan.count if isinstance(plan, RandomFolds) else 1
     is_penalised = methods[0].kind is not OLSFit
-    is_iterated = is_penalised and methods[0].search is None  # the one solver that shares nothing
-    check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=is_iterated)
+    check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=methods[0].is_iterated)
     member_set = MemberSet(by=models.by_columns, responses=count, members=members, check=check)
     if chunk:
         return for_each_in_chunk(chunk, models.source, member_set, fitted)

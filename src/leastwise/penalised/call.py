@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.errors import LeastwiseError, checked_bool, one_of, option, unknown
+from leastwise.core.coordinates import ONES
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError, checked_bool, one_of, option, quoted
 from leastwise.model import options
 from leastwise.model.held_out_sample import with_calibration, with_sampling
 from leastwise.model.options import asks_for_many, bind_scheme, dataset_of
@@ -21,7 +26,8 @@ from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
-from leastwise.penalised.problem import Penalty
+from leastwise.penalised.bounds import BoundsFor, as_list, named_columns
+from leastwise.penalised.problem import Penalty, Standardize
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import Fitted, PenalisedParts
 from leastwise.validation.schemes import GCV, EarlierFolds, KFold
@@ -61,49 +67,100 @@ def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
     return replace(asked, scheme=options.scheme_of_summary(asked.scheme, summary))
 
 
-def penalty_factory(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> Callable[[Grams], Penalty]:
-    """A function that makes the `Penalty` once the columns are known, since `unpenalized` may name them."""
-    return partial(
-        _penalty,
-        standardize=checked_bool("standardize", standardize),
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PenaltyFactory:
+    """The penalty's checked keywords. Called once the columns are known, since they may name them, it makes it."""
+
+    standardize: Standardize
+    penalize_intercept: bool
+    unpenalized: list[Any]
+    weights: dict[Any, float]
+    bounds_for: BoundsFor | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has nothing that the code for many models at once lacks."""
+        return not (self.weights or self.bounds_for or self.standardize == "numbers")
+
+    def __call__(self, grams: Grams) -> Penalty:
+        layout = grams.layout
+        if self.penalize_intercept and not layout.spec.has_intercept:
+            raise LeastwiseError(
+                f"The model has no intercept, so {option('penalize_intercept')} has no use. Leave it out."
+            )
+        weights = self._weights_by_column(layout)
+        by_column = None
+        if any(weight not in (0, 1) for weight in weights.values()):
+            by_column = tuple(weights.get(column) or 1.0 for column in range(layout.width + 1))
+        return Penalty(
+            intercept=layout.spec.has_intercept,
+            standardize=self.standardize,
+            penalize_intercept=self.penalize_intercept,
+            unpenalized=tuple(sorted(column for column, weight in weights.items() if not weight)),
+            weights=by_column,
+            bounds=self.bounds_for(layout) if self.bounds_for else None,
+        )
+
+    def _weights_by_column(self, layout: Layout) -> dict[int, float]:
+        """The weight of each column that was named, which is 0 if it is unpenalised."""
+        weights: dict[int, float] = {}
+        if self.unpenalized:
+            weights = dict.fromkeys(chain(*named_columns(layout, self.unpenalized, "to leave unpenalised")), 0.0)
+        if not self.weights:
+            return weights
+        for columns, weight in zip(
+            named_columns(layout, self.weights, "to weight"), self.weights.values(), strict=True
+        ):
+            for column in columns:
+                if weights.setdefault(column, weight) != weight:
+                    raise LeastwiseError(
+                        f"{quoted(layout.names[column])} has two penalties. Name it only once in "
+                        f"{option('penalty_weights')} and {option('unpenalized')}."
+                    )
+        if weights.get(ONES) and not self.penalize_intercept:
+            raise LeastwiseError(f"The intercept has no penalty to weight. Give {option('penalize_intercept')} too.")
+        return weights
+
+
+def penalty_factory(
+    standardize: Any,
+    penalize_intercept: Any,
+    unpenalized: Any,
+    penalty_weights: Any = None,
+    bounds_for: BoundsFor | None = None,
+) -> PenaltyFactory:
+    """Check the penalty's keywords."""
+    if isinstance(standardize, str) and standardize != "numbers":
+        raise LeastwiseError(f'standardize is {quoted(standardize)}. Give True or False, or "numbers".')
+    return PenaltyFactory(
+        standardize="numbers" if isinstance(standardize, str) else checked_bool("standardize", standardize),
         penalize_intercept=checked_bool("penalize_intercept", penalize_intercept),
-        unpenalized=unpenalized,
+        unpenalized=as_list(unpenalized),
+        weights=_checked_weights(penalty_weights),
+        bounds_for=bounds_for,
     )
 
 
-def _penalty(
-    grams: Grams, *, standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str | None
-) -> Penalty:
-    if penalize_intercept and not grams.layout.spec.has_intercept:
-        raise LeastwiseError(f"The model has no intercept, so {option('penalize_intercept')} has no use. Leave it out.")
-    wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
-    return Penalty(
-        intercept=grams.layout.spec.has_intercept,
-        standardize=standardize,
-        penalize_intercept=penalize_intercept,
-        unpenalized=_columns_of(wanted, grams) if wanted else (),
-    )
-
-
-def _columns_of(wanted: list[Any], grams: Grams) -> tuple[int, ...]:
-    """The column numbers of terms, of single columns by name, and of positions in X."""
-    names = grams.layout.names
-    known: dict[Any, list[int]] = {name: [k] for k, name in enumerate(names)}
-    known |= {position: [position + 1] for position in range(len(names) - 1)}
-    known |= {name: group.tolist() for name, group in grams.layout.columns_by_term.items()}
-    columns = set[int]()
-    for name in wanted:
-        if name not in known:
-            raise unknown("term", str(name), [key for key in known if isinstance(key, str)], " to leave unpenalised")
-        columns.update(known[name])
-    return tuple(sorted(columns))
+def _checked_weights(weights: Any) -> dict[Any, float]:
+    if weights is None:
+        return {}
+    if not isinstance(weights, Mapping):
+        raise LeastwiseError(
+            f'penalty_weights is {quoted(weights)}. Give a dict by term or by position in X, such as {{"area": 0.5}}.'
+        )
+    for key, weight in weights.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise LeastwiseError(
+                f"{option('penalty_weights')} has {quoted(weight)} for {quoted(key)}. Give a finite number, 0 or more."
+            )
+    return {key: float(weight) for key, weight in weights.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class PenalisedCall(ABC):
     """A checked call of a penalised method. `cv` is as the user gave it, for messages. Only the lasso has a `net`."""
 
-    penalty_for: Callable[[Grams], Penalty]
+    penalty_for: PenaltyFactory
     cv: Any
     net: ElasticNetOptions | None = None
 
@@ -119,7 +176,12 @@ class PenalisedCall(ABC):
     @property
     def can_solve_together(self) -> bool:
         """Whether many models may be solved together as arrays, and not one by one."""
-        return True
+        return not self.is_iterated
+
+    @property
+    def is_iterated(self) -> bool:
+        """Whether every model is fitted by iteration, and so keeps no Gram."""
+        return False
 
     def result(
         self, model: Any, data: Any, extras: Extras, *, by: Any, searches: Sequence[Search], intercept: bool
@@ -134,9 +196,10 @@ class PenalisedCall(ABC):
                 kind=self.RESULT,
                 fit=partial(self._fit, search=search),
                 scheme=search.scheme,
-                search=search if self.can_solve_together else None,
+                search=search if self.can_solve_together and self.penalty_for.is_plain else None,
                 penalty_for=self.penalty_for,
                 net=self.net,
+                is_iterated=self.is_iterated,
             )
             for search in searches
         ]

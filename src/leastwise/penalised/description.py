@@ -14,6 +14,7 @@ from leastwise.core.jit import Floats
 from leastwise.errors import counted, listing, option
 from leastwise.model.description import Description, FitCall, HeldOutError, Plot, ReferenceFit
 from leastwise.passes.guards import USUAL_FOLDS
+from leastwise.penalised.bounds import in_words
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.formats import number
@@ -161,7 +162,21 @@ class PenalisedDescription(Description):
 
     @property
     def _penalised_columns(self) -> str:
+        if self.fit.standardize == "numbers":
+            return "standardised numbers and unscaled dummies"
         return "standardised columns" if self.fit.standardize else "the columns as given"
+
+    @property
+    def _weights(self) -> dict[str, float]:
+        """The penalty weights that are not 1, by column."""
+        weights = self.parts.solution.penalty.weights or ()
+        return {self.parts.layout.names[k]: weight for k, weight in enumerate(weights) if weight != 1}
+
+    def _about_bounds(self) -> Iterator[str]:
+        parts = self.parts
+        if bounds := parts.solution.penalty.bounds:
+            same = " Least squares has the same bounds." if self.fit.ols_coef is not None else ""
+            yield in_words(bounds, parts.estimate.coef, parts.layout.names) + same
 
     @property
     @abstractmethod
@@ -215,12 +230,16 @@ class PenalisedDescription(Description):
             keywords["alpha"] = selection.alpha
         elif not selection.is_default_grid:
             keywords["alpha"] = selection.search_curve.alphas.tolist()
-        if not penalty.standardize:
-            keywords["standardize"] = False
+        if penalty.standardize is not True:
+            keywords["standardize"] = penalty.standardize
         if penalty.penalize_intercept:
             keywords["penalize_intercept"] = True
         if penalty.unpenalized:
             keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
+        if penalty.weights:
+            keywords["penalty_weights"] = self._weights
+        if penalty.bounds:
+            keywords["bounds"] = penalty.bounds.as_keyword(self.parts.layout.names)
         if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
         return FitCall(self.FUNCTION, keywords | self._method_keywords() | _folds_keywords(selection))
@@ -238,12 +257,15 @@ class PenalisedDescription(Description):
 
     def method_lines(self) -> Iterator[str]:
         yield f"{self._scope()}. {self._how_measured()}"
+        yield from self._about_bounds()
         yield self.verdict
 
     def _scope(self) -> str:
         scope = f"The penalty is on {self._penalised_columns}"
         if self.parts.solution.penalty.penalize_intercept and self.fit.has_intercept:
             scope += ", the intercept included"
+        if self._weights:
+            scope += f", with weights ({listing(f'{name} {weight:g}' for name, weight in self._weights.items())})"
         return scope
 
     def _how_measured(self) -> str:
@@ -274,10 +296,15 @@ class PenalisedDescription(Description):
         if self._selection.is_default_grid:
             if best == highest and self._has_penalised_slopes:
                 measure = "Held-out error" if self.fit.is_held_out else "GCV"
-                yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."
+                yield f"{measure} is least with the penalised slopes shrunk {self._how_far}."
         elif best and lowest < highest and best in (lowest, highest):
             side = "lower" if best == lowest else "upper"
             yield f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out."
+
+    @property
+    def _how_far(self) -> str:
+        bounds = self.parts.solution.penalty.bounds
+        return "as far as their bounds allow" if bounds else "to nothing: they do not help to predict"
 
     def held_out_error(self) -> HeldOutError | None:
         fit = self.fit
@@ -291,13 +318,18 @@ class PenalisedDescription(Description):
 
     @property
     def variant(self) -> str:
-        return f"{self.NAME} on {self._penalised_columns}, alpha = {self.fit.alpha:.6g}"
+        weighted = " with penalty weights" if self._weights else ""
+        bounded = " within bounds" if self.parts.solution.penalty.bounds else ""
+        return f"{self.NAME} on {self._penalised_columns}{weighted}{bounded}, alpha = {self.fit.alpha:.6g}"
 
     def settings(self) -> dict[str, str]:
         return {f"{self.NAME} alpha": number(self.fit.alpha)}
 
     def conclusions(self) -> Iterator[str]:
         yield self.verdict
+
+    def slope_caveats(self) -> Iterator[str]:
+        yield from self._about_bounds()
 
     def slope_plots(self) -> Iterator[Plot]:
         from leastwise.report.plots import coefficients as plots

@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -25,38 +26,62 @@ from leastwise.core.gram import FAST_NOISE, Gram, Moments
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import LDL, NormalEquations, eliminate, read_out
 from leastwise.core.products import cross_products, gram_of
+from leastwise.design.layout import zero_or_one
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate, FreeFactor, OverBlocks, exact_user_units
 from leastwise.passes import guards
 from leastwise.passes.grams import Grams
+from leastwise.penalised.bounds import Bounds
 
 FLOAT64_TOLERANCE = solve.TOLERANCE / 4  # the estimated relative error up to which a solver may stay in float64
+
+Standardize = bool | Literal["numbers"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Penalty:
-    """Which columns are penalised, and how. `unpenalized` holds column numbers, in which the ones are 0."""
+    """Which columns are penalised, and how. `unpenalized` holds column numbers, in which the ones are 0.
+
+    `weights`, over [1 X], multiply each column's penalty, and are positive. Only the active-set method heeds `bounds`.
+    """
 
     intercept: bool
-    standardize: bool
+    standardize: Standardize
     penalize_intercept: bool
     unpenalized: tuple[int, ...]
+    weights: tuple[float, ...] | None = None
+    bounds: Bounds | None = None
 
     @property
     def centred(self) -> bool:
         """Whether there is an unpenalised intercept, so that the other columns may be centred."""
         return self.intercept and not self.penalize_intercept
 
+    @cached_property
+    def root_weights(self) -> Floats | float:
+        return 1.0 if self.weights is None else np.sqrt(self.weights)
+
     def scales(self, moments: Moments, epsilons: Floats) -> Floats:
-        """The penalty scale s of each column of [1 X], as in alpha * sum((s * b)^2).
+        """The penalty scale s of each column of [1 X], as in alpha * sum((s * b)^2). It includes its weight's root.
 
         It is 0 for an unpenalised column and, when standardising, for a constant one. The moments may have a first axis
         for groups, which is kept.
         """
         scales = np.where(moments.varies(epsilons), moments.sd, 0.0) if self.standardize else np.ones(moments.sd.shape)
+        if self.standardize == "numbers":
+            scales[zero_or_one(moments)] = 1.0
         scales[..., ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
         scales[..., list(self.unpenalized)] = 0.0
-        return scales[..., PREDICTORS]
+        return scales[..., PREDICTORS] * self.root_weights
+
+    def take(self, columns: Ints) -> Penalty:
+        """The penalty on a design of only these columns of [1 X]."""
+        return replace(
+            self,
+            unpenalized=tuple(np.flatnonzero(np.isin(columns, self.unpenalized)).tolist()),
+            weights=None if self.weights is None else tuple(np.take(self.weights, columns).tolist()),
+            bounds=self.bounds and self.bounds.take(columns),
+        )
 
     def free_columns(self, moments: Moments, epsilons: Floats) -> Ints:
         """The columns of [1 X] with a slope and no penalty. Beside an unpenalised intercept, a constant has none."""
@@ -134,13 +159,13 @@ def _scaled(scales: Floats, coordinates: Coordinates) -> Floats:
 def equations_and_scales(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[NormalEquations, Floats]:
     """The normal equations of a Gram, without the penalty, and the penalty's scales in their coordinates.
 
-    Aliasing among the unpenalised columns is decided here, and their rounding is then set aside. It would otherwise
-    count against every penalised column that depends on them, and alias that too.
+    Aliasing among the columns without a penalty or a bound is decided here, and their rounding is then set aside. It
+    would otherwise count against every penalised column that depends on them, and alias that too.
     """
     moments = gram.moments()
     problem = solve.normal_equations(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
     scales = _scaled(penalty.scales(moments, epsilons), problem.coordinates)
-    free = np.flatnonzero(scales == 0)
+    free = np.flatnonzero((scales == 0) & ~penalty.bounds.is_bounded if penalty.bounds else scales == 0)
     if not problem.is_exact or not problem.rounding[free].any():
         return problem, scales
     skip = problem.skip.copy()

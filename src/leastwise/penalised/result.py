@@ -10,6 +10,8 @@ from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.model.fit import Fit
+from leastwise.penalised.bounds import terms_at_bounds
+from leastwise.penalised.problem import Standardize
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.table import Table, read_only
 from leastwise.validation.search import AlphaRule
@@ -38,9 +40,19 @@ class PenalisedFit(Fit):
         return self._parts.alpha
 
     @property
-    def standardize(self) -> bool:
-        """Whether the penalty applies to columns scaled to unit variance."""
+    def standardize(self) -> Standardize:
+        """Whether the penalty applies to columns scaled to unit variance; "numbers" if dummies are not scaled."""
         return self._parts.solution.penalty.standardize
+
+    @property
+    def at_bounds(self) -> list[str]:
+        """The terms whose coefficient is at one of its `bounds`."""
+        parts = self._parts
+        return terms_at_bounds(parts.solution.penalty.bounds, parts.estimate.coef, parts.layout.names)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
+        return super().to_dict() | ({"at_bounds": self.at_bounds} if self._parts.solution.penalty.bounds else {})
 
     @property
     def df(self) -> float:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats
 from leastwise.model.saved.estimate import FitRecord, NotNegative
 from leastwise.model.saved.records import (
@@ -15,6 +16,7 @@ from leastwise.model.saved.records import (
     Method,
     Number,
     Packed,
+    Positive,
     Record,
     Seed,
     dependence_record,
@@ -29,19 +31,39 @@ from leastwise.model.saved.records import (
 )
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.guards import MAX_FOLDS
+from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.solution import CoefficientPath, PenalisedParts
 from leastwise.validation import search
 from leastwise.validation.search import Selection
 
 
+class BoundsRecord(Record, frozen=True):
+    """The bounds on the coefficients of [1 X], which are infinite where there are none."""
+
+    lower: Packed
+    upper: Packed
+
+    @staticmethod
+    def of(bounds: Bounds | None) -> BoundsRecord | None:
+        return BoundsRecord(Packed.of(bounds.lower), Packed.of(bounds.upper)) if bounds else None
+
+    def restore(self, m: int) -> Bounds:
+        bounds = Bounds(self.lower.floats((m - 1,), "bounds"), self.upper.floats((m - 1,), "bounds"))
+        require((bounds.lower <= bounds.upper).all() and np.isfinite(bounds.clip(0.0)).all(), "bounds")
+        require(not (bounds.are_open or bounds.is_bounded[ONES]), "bounds")
+        return bounds
+
+
 class PenaltyRecord(Record, frozen=True):
     """A saved `Penalty`, with its alpha. `unpenalized` holds column numbers."""
 
     alpha: NotNegative
-    standardize: bool
+    standardize: bool | Literal["numbers"]
     penalize_intercept: bool
     unpenalized: tuple[Count, ...]
+    weights: tuple[Positive, ...] | None = None
+    bounds: BoundsRecord | None = None
 
 
 class RandomFoldsRecord(Record, frozen=True):
@@ -144,6 +166,8 @@ class PenalisedRecord(FitRecord, frozen=True):
             standardize=solution.penalty.standardize,
             penalize_intercept=solution.penalty.penalize_intercept,
             unpenalized=solution.penalty.unpenalized,
+            weights=solution.penalty.weights,
+            bounds=BoundsRecord.of(solution.penalty.bounds),
         )
         record = PenalisedRecord(
             **FitRecord.common_fields(parts),
@@ -162,11 +186,14 @@ class PenalisedRecord(FitRecord, frozen=True):
     def restore_penalty(self) -> Penalty:
         require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
         require(all(column < self.layout.width - 1 for column in self.penalty.unpenalized), "penalty")
+        require(self.penalty.weights is None or len(self.penalty.weights) == self.layout.width - 1, "penalty")
         return Penalty(
             intercept=self.layout.intercept,
             standardize=self.penalty.standardize,
             penalize_intercept=self.penalty.penalize_intercept,
             unpenalized=self.penalty.unpenalized,
+            weights=self.penalty.weights,
+            bounds=self.penalty.bounds.restore(self.layout.width) if self.penalty.bounds else None,
         )
 
     def restore_ols_coef(self) -> Floats | None:

@@ -21,6 +21,7 @@ from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
+from leastwise.penalised.bounds import without_inference
 from leastwise.penalised.problem import Penalty
 from leastwise.validation.row_splits import RowSplits
 from leastwise.validation.schemes import Scheme
@@ -78,6 +79,11 @@ class PenalisedSolution(ABC):
     @abstractmethod
     def mean_variance(self, block: Block) -> Floats:
         """For each row, the variance that the uncertainty of the coefficients adds to `noise`."""
+
+    @property
+    def is_held(self) -> bool:
+        """Whether any coefficient is at a bound."""
+        return self.penalty.bounds is not None and bool(self.penalty.bounds.are_active(self.estimate.coef).any())
 
     @property
     def df(self) -> float:
@@ -152,9 +158,11 @@ class PenalisedParts(FitParts):
 
     @property
     def is_penalised(self) -> bool:
-        return self.alpha > 0
+        return self.alpha > 0 or self.solution.is_held
 
     def uncertainty(self, kind: str) -> _Uncertainty:
+        if kind == "confidence" and self.solution.is_held and not self.alpha:
+            raise without_inference("confidence interval")
         if kind == "confidence" and self.is_penalised:
             remedy = in_syntax(python='kind="prediction", or lw.ols', command="--interval prediction, or leastwise ols")
             raise LeastwiseError(
@@ -217,9 +225,10 @@ class PenalisedParts(FitParts):
 
     def zeroed_constants(self) -> Ints:
         """The constant columns, which a penalty sets to zero when the intercept is unpenalised."""
-        if not (self.is_penalised and self.solution.penalty.centred):
+        if not (self.alpha and self.solution.penalty.centred):
             return np.zeros(0, np.int64)
-        return np.flatnonzero(self.estimate.moments.sd[X_COLUMNS] == 0) + X_COLUMNS.start
+        is_zeroed = (self.estimate.moments.sd[X_COLUMNS] == 0) & (np.nan_to_num(self.estimate.coef[SLOPES]) == 0)
+        return np.flatnonzero(is_zeroed) + X_COLUMNS.start
 
     def folds(self, rows: CodedDataset) -> Ints:
         """The fold of each row that was read, or `UNUSED`. The folds must have been random."""

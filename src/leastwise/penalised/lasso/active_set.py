@@ -1,9 +1,11 @@
 """The active-set method for the elastic net (Osborne, Presnell and Turlach, 2000), in float64.
 
-It minimises v'A v / 2 - c'v + sum(l1 * |v| + l2 * v^2 / 2), where A has a unit diagonal. Given which entries are not
-zero, and their signs, the minimum solves a linear system. So the method keeps that system's Cholesky factor, moves
-towards its solution, drops an entry that reaches zero on the way, and adds those that violate the KKT conditions.
-Unlike coordinate descent, it is not slowed by columns that are nearly equal. A change costs O(k^2) for k entries.
+It minimises v'A v / 2 - c'v + sum(l1 * |v| + l2 * v^2 / 2) over lower <= v <= upper, where A has a unit diagonal. An
+entry is either held at a breakpoint, which is zero or a bound, or is active between two. Given which entries are
+active, and their signs, the minimum solves a linear system. So the method keeps that system's Cholesky factor, moves
+towards its solution, drops an entry that reaches a breakpoint on the way, and adds those that violate the KKT
+conditions. Unlike coordinate descent, it is not slowed by columns that are nearly equal. A change costs O(k^2) for k
+entries. Without a penalty it is bounded-variable least squares (Stark and Parker, 1995).
 
 Where columns depend on each other, many v may share the minimum. The one that is taken has the least sum(tie_weights *
 l1 * |v|), with weights that rise from the first column to the last. The simplex method finds it.
@@ -16,9 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 from leastwise.core.simd import LANES, Value, address_of, loop, vector_code
 from leastwise.core.tile import FLOAT64
+from leastwise.penalised.bounds import Bounds
 
 _ROUNDING = 2e-15  # of a gradient, relative to 1 + sum(|v|)
 _DEPENDENT = 1e-13  # a column with a smaller Schur complement is taken as spanned by the active ones
@@ -35,14 +38,16 @@ _NONE = -1
 class Workspace(NamedTuple):
     """The method's state. `root` is the Cholesky factor U, with U'U = A + diag(l2) over the `active` columns.
 
-    `values` is v, `signs` is 0 for an inactive column, and `l1` and `l2` are the penalties at the present alpha. `work`
-    and `lanes` are scratch.
+    `values` is v, `signs` is 0 for a column that is held, and `l1` and `l2` are the penalties at the present alpha.
+    `work` and `lanes` are scratch.
     """
 
     products: Floats
     target: Floats
     l1: Floats
     l2: Floats
+    lower: Floats
+    upper: Floats
     tie_weights: Floats
     values: Floats
     signs: Floats
@@ -53,18 +58,21 @@ class Workspace(NamedTuple):
     lanes: Floats
 
 
-def workspace(products: Floats, target: Floats, tie_weights: Floats, start: Floats) -> Workspace:
+def workspace(products: Floats, target: Floats, bounds: Bounds, tie_weights: Floats, start: Floats) -> Workspace:
     p = len(target)
     assert products.shape == (p, p)  # the kernel reads raw memory
-    assert start.shape == tie_weights.shape == (p,)
+    assert start.shape == tie_weights.shape == bounds.lower.shape == bounds.upper.shape == (p,)
+    values = bounds.clip(start)
     return Workspace(
         products=np.ascontiguousarray(products),
         target=np.ascontiguousarray(target),
         l1=np.empty(p),
         l2=np.empty(p),
+        lower=np.ascontiguousarray(bounds.lower),
+        upper=np.ascontiguousarray(bounds.upper),
         tie_weights=np.ascontiguousarray(tie_weights),
-        values=start.copy(),
-        signs=np.sign(start),
+        values=values,
+        signs=np.where(bounds.are_active(values), 0.0, np.sign(values)),
         gradient=np.empty(p),
         active=np.empty(p, dtype=np.int64),
         root=np.empty((p, p)),
@@ -189,10 +197,10 @@ def _subtract_rows_above(root: Floats, i: int, k: int) -> None:
 
 
 @helper
-def _drop(space: Workspace, k: int, position: int) -> None:
-    """Set an active entry to zero, delete its column of U, and restore the triangle by Givens rotations."""
+def _drop(space: Workspace, k: int, position: int, value: float) -> None:
+    """Hold an active entry at `value`, delete its column of U, and restore the triangle by Givens rotations."""
     root = space.root
-    space.values[space.active[position]] = 0.0
+    space.values[space.active[position]] = value
     space.signs[space.active[position]] = 0.0
     for i in range(k):
         row = root[i][max(i - 1, position) : k]
@@ -212,16 +220,27 @@ def _drop(space: Workspace, k: int, position: int) -> None:
 
 
 @helper
-def _ratio_test(space: Workspace, k: int, longest: float) -> tuple[int, float]:
-    """The first active entry to reach zero along the direction `work`, within the `longest` step, and its step."""
+def _breakpoint(space: Workspace, j: int, sign: float, direction: float) -> float:
+    """The bound or zero that entry j, which has this `sign`, reaches first in a `direction`. It may be infinite."""
+    if direction > 0.0:
+        return float(space.upper[j] if sign > 0.0 else min(space.upper[j], 0.0))
+    return float(space.lower[j] if sign < 0.0 else max(space.lower[j], 0.0))
+
+
+@helper
+def _ratio_test(space: Workspace, k: int, longest: float) -> tuple[int, float, float]:
+    """The first active entry to reach a breakpoint along `work`, within the `longest` step; its step; and where."""
     position = _NONE
     step = longest
+    reached = 0.0
     for i in range(k):
         j = space.active[i]
-        if space.work[i] * space.signs[j] < 0.0 and -space.values[j] / space.work[i] <= step:
+        end = _breakpoint(space, j, space.signs[j], space.work[i])
+        if space.work[i] != 0.0 and abs(end) < np.inf and (end - space.values[j]) / space.work[i] <= step:
             position = i
-            step = max(-space.values[j] / space.work[i], 0.0)
-    return position, step
+            step = max((end - space.values[j]) / space.work[i], 0.0)
+            reached = end
+    return position, step, reached
 
 
 @helper
@@ -231,21 +250,30 @@ def _move(space: Workspace, k: int, step: float) -> None:
 
 
 @helper
+def _is_held_off_zero(space: Workspace, j: int) -> bool:
+    return bool(space.values[j] != 0.0 and space.signs[j] == 0.0)
+
+
+@helper
 def _minimise(space: Workspace, k: int) -> int:
-    """Minimise over the active entries without changing a sign, and return how many stay active."""
+    """Minimise over the active entries without passing a breakpoint, and return how many stay active."""
     while True:
         for i in range(k):
             j = space.active[i]
             space.work[i] = space.target[j] - space.l1[j] * space.signs[j]
+        for j in range(len(space.values)):
+            if _is_held_off_zero(space, j):
+                for i in range(k):
+                    space.work[i] -= space.values[j] * space.products[j, space.active[i]]
         _solve_lower(space, k)
         _solve_upper(space, k)
         for i in range(k):
             space.work[i] -= space.values[space.active[i]]
-        position, step = _ratio_test(space, k, 1.0)
+        position, step, reached = _ratio_test(space, k, 1.0)
         _move(space, k, step)
         if position == _NONE:
             return k
-        _drop(space, k, position)
+        _drop(space, k, position, reached)
         k -= 1
 
 
@@ -261,20 +289,52 @@ def _gradient_and_objective(space: Workspace, k: int) -> tuple[float, float]:
         _subtract(space.gradient, space.values[j], space.products[j])
         objective -= space.values[j] * (space.target[j] - space.l1[j] * space.signs[j]) / 2
         l1_norm += abs(space.values[j])
+    for j in range(len(space.values)):
+        if _is_held_off_zero(space, j):
+            _subtract(space.gradient, space.values[j], space.products[j])
+    for j in range(len(space.values)):
+        if _is_held_off_zero(space, j):
+            value = space.values[j]
+            objective += (
+                space.l1[j] * abs(value) - value * (space.target[j] + space.gradient[j] - space.l2[j] * value) / 2
+            )
+            l1_norm += abs(value)
     return objective, l1_norm
 
 
+@inlined
+def _violation(space: Workspace, j: int) -> tuple[float, float]:
+    """By how much a held entry violates the KKT conditions, and the direction in which it would move, 1 or -1."""
+    value = space.values[j]
+    net = space.gradient[j]
+    threshold = space.l1[j]
+    if value != 0.0:
+        net -= space.l2[j] * value + math.copysign(threshold, value)
+        threshold = 0.0
+    rise = net if value < space.upper[j] else 0.0
+    fall = -net if value > space.lower[j] else 0.0
+    return max(rise, fall) - threshold, math.copysign(1.0, net)
+
+
 @helper
-def _worst_violator(space: Workspace, least_sign: float, tolerance: float) -> tuple[int, float]:
-    """The zero entry that violates the KKT conditions most, if by over the tolerance, and by how much."""
+def _worst_violator(space: Workspace, tolerance: float) -> tuple[int, float]:
+    """The held entry that violates the KKT conditions most, if by over the tolerance, and by how much."""
     worst = _NONE
     most = tolerance
     for j in range(len(space.gradient)):
-        excess = max(space.gradient[j], least_sign * space.gradient[j]) - space.l1[j]
+        excess = _violation(space, j)[0]
         if excess > most and space.signs[j] == 0.0:
             worst = j
             most = excess
     return worst, most
+
+
+@helper
+def _release(space: Workspace, j: int) -> tuple[float, float, float]:
+    """How a held entry would leave its breakpoint: its direction, its sign on the way, and the next breakpoint."""
+    direction = _violation(space, j)[1]
+    sign = direction if space.values[j] == 0.0 else math.copysign(1.0, space.values[j])
+    return direction, sign, _breakpoint(space, j, sign, direction)
 
 
 @helper
@@ -290,23 +350,30 @@ def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float)
 @helper
 def _exchange_direction(space: Workspace, k: int, j: int) -> None:
     """Set `work` to the move of the active entries that offsets a unit of column j, after `_schur_complement`."""
-    sign = math.copysign(1.0, space.gradient[j])
+    direction = _violation(space, j)[1]
     _solve_upper(space, k)
     for i in range(k):
-        space.work[i] *= -sign
+        space.work[i] *= -direction
 
 
 @helper
 def _pivot(space: Workspace, k: int, j: int, longest: float) -> bool:
-    """Grow entry j along the `_exchange_direction` until an active one is zero. False if none is by `longest`."""
-    sign = math.copysign(1.0, space.gradient[j])
-    position, step = _ratio_test(space, k, longest)
-    if position == _NONE:
+    """Move entry j along the `_exchange_direction` until it or an active one is at a breakpoint.
+
+    Returns False if none is by `longest`.
+    """
+    direction, sign, end = _release(space, j)
+    room = abs(end - space.values[j])
+    position, step, reached = _ratio_test(space, k, min(longest, room))
+    if position == _NONE and not room < longest:
         return False
     _move(space, k, step)
-    _drop(space, k, position)
+    if position == _NONE:
+        space.values[j] = end
+        return True
+    _drop(space, k, position, reached)
     _append(space, k - 1, j, _schur_complement(space, k - 1, j))
-    space.values[j] = sign * step
+    space.values[j] += direction * step
     space.signs[j] = sign
     return True
 
@@ -318,10 +385,9 @@ def _tie_tolerance(space: Workspace, j: int, l1_norm: float) -> float:
 
 
 @helper
-def _is_tied(space: Workspace, j: int, least_sign: float, l1_norm: float) -> bool:
-    gradient_size = max(space.gradient[j], least_sign * space.gradient[j])
+def _is_tied(space: Workspace, j: int, l1_norm: float) -> bool:
     tie = _tie_tolerance(space, j, l1_norm)
-    return bool(space.signs[j] == 0.0 and tie > 0.0 and gradient_size > space.l1[j] - tie)
+    return bool(space.signs[j] == 0.0 and space.values[j] == 0.0 and tie > 0.0 and _violation(space, j)[0] > -tie)
 
 
 @helper
@@ -337,7 +403,7 @@ def _lowers_tie_cost(space: Workspace, k: int, j: int) -> bool:
 
 
 @helper
-def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]:
+def _break_ties(space: Workspace, k: int) -> tuple[int, bool]:
     """Pivot from a minimum to the one that prefers earlier columns. Returns the new k, and whether v moved."""
     l1_norm = 0.0
     for i in range(k):
@@ -347,7 +413,7 @@ def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]
     for _ in range(_MOST_TIE_ROUNDS):
         pivots = 0
         for j in range(len(space.signs)):
-            if not _is_tied(space, j, least_sign, l1_norm):
+            if not _is_tied(space, j, l1_norm):
                 continue
             remainder = _schur_complement(space, k, j)
             if remainder >= _SPANNED_IN_A_TIE:  # it joins at zero, since it may be what lets another in
@@ -363,14 +429,15 @@ def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]
         has_moved = True
     if has_moved or k > solved_k:
         for position in range(k - 1, -1, -1):
-            if abs(space.values[space.active[position]]) <= _ROUNDING * l1_norm:
-                _drop(space, k, position)
+            j = space.active[position]
+            if abs(space.values[j]) <= _ROUNDING * l1_norm:
+                _drop(space, k, position, min(max(0.0, space.lower[j]), space.upper[j]))
                 k -= 1
     return k, has_moved
 
 
 @helper
-def _solve(space: Workspace, k: int, least_sign: float) -> int:
+def _solve(space: Workspace, k: int) -> int:
     """Solve at one alpha, from the present values, and return the number of active entries."""
     lowest = np.inf
     tolerance = _ROUNDING
@@ -383,7 +450,7 @@ def _solve(space: Workspace, k: int, least_sign: float) -> int:
 
         # Each entry that joins takes a step of coordinate descent, which also lowers correlated columns' gradients.
         for entered in range(_MOST_ENTERING):
-            j, excess = _worst_violator(space, least_sign, tolerance * (1 + l1_norm))
+            j, excess = _worst_violator(space, tolerance * (1 + l1_norm))
             if j == _NONE:
                 if entered == 0:
                     return k
@@ -397,14 +464,15 @@ def _solve(space: Workspace, k: int, least_sign: float) -> int:
                 break
             _append(space, k, j, remainder)
             k += 1
-            space.signs[j] = math.copysign(1.0, space.gradient[j])
-            space.values[j] = space.signs[j] * excess / (1 + space.l2[j])
-            _subtract(space.gradient, space.values[j], space.products[j])
+            direction, space.signs[j], end = _release(space, j)
+            change = direction * min(excess / (1 + space.l2[j]), abs(end - space.values[j]))
+            space.values[j] += change
+            _subtract(space.gradient, change, space.products[j])
 
 
 @kernel
-def solve_path(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alphas: Floats, out: Floats) -> None:
-    """Set out[a] to v at the penalties alphas[a] * (l1, l2), by warm starts. `least_sign` is -1, or 0 for v >= 0."""
+def solve_path(space: Workspace, l1: Floats, l2: Floats, alphas: Floats, out: Floats) -> None:
+    """Set out[a] to v at the penalties alphas[a] * (l1, l2), by warm starts."""
     k = 0
     for a in range(len(alphas)):
         is_stale = a == 0
@@ -414,8 +482,8 @@ def solve_path(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alph
             is_stale |= l2[j] > 0.0
         if is_stale:
             k = _factor(space)
-        k, has_moved = _break_ties(space, _solve(space, k, least_sign), least_sign)
+        k, has_moved = _break_ties(space, _solve(space, k))
         if has_moved:
-            k = _solve(space, k, least_sign)
+            k = _solve(space, k)
         for j in range(len(l1)):
             out[a, j] = space.values[j]

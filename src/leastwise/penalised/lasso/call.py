@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
+import numpy as np
+
 from leastwise.design.spec import WeightKind
-from leastwise.errors import LeastwiseError, checked_bool, option, quoted
+from leastwise.errors import LeastwiseError, checked_bool, in_syntax, option, quoted
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, model_and_data
@@ -16,10 +18,12 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
+from leastwise.penalised.bounds import BoundsKeyword, as_list, bounds_factory
 from leastwise.penalised.call import PenalisedCall, parse_search, penalty_factory
 from leastwise.penalised.lasso import fitting
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.lasso.result import LassoFit, LassoParts
+from leastwise.penalised.problem import Standardize
 from leastwise.penalised.solution import Fitted
 from leastwise.validation.search import Search
 
@@ -38,11 +42,13 @@ class _Keywords(TypedDict, total=False):
     y: Any
     alpha: float | Sequence[float] | Any | None
     l1_ratio: float
-    positive: bool
-    standardize: bool
+    positive: bool | Sequence[str | int] | str
+    standardize: Standardize
     intercept: bool
     penalize_intercept: bool
     unpenalized: Sequence[str | int] | str
+    penalty_weights: Mapping[Any, float] | None
+    bounds: BoundsKeyword
     where: str | None
     weights: Any
     weight_kind: WeightKind
@@ -69,11 +75,13 @@ def lasso(
     y: Any = None,
     alpha: float | Sequence[float] | Any | None = None,
     l1_ratio: float = 1.0,
-    positive: bool = False,
-    standardize: bool = True,
+    positive: bool | Sequence[str | int] | str = False,
+    standardize: Standardize = True,
     intercept: bool = True,
     penalize_intercept: bool = False,
     unpenalized: Sequence[str | int] | str = (),
+    penalty_weights: Mapping[Any, float] | None = None,
+    bounds: BoundsKeyword = None,
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
@@ -91,7 +99,8 @@ def lasso(
 
     alpha: a number is used as it is, a sequence is searched, and None searches a grid made from the data.
     l1_ratio: 1 is the lasso. Less mixes in ridge's penalty, under which related terms share an effect.
-    positive: allow no penalised coefficient below zero.
+    positive: True allows no penalised coefficient below zero. A list gives those terms the bounds (0, None).
+    penalty_weights: a dict of numbers that multiply those terms' whole penalty, both abs(b) and b**2.
     cv: as for `ridge`, but there is no "loo".
 
     The other keywords are those of `ridge`, and data is given as for `ols`.
@@ -109,9 +118,11 @@ def lasso(
         )
     cv = options.cv_for_time(time, cv, folds)
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
-    net = _checked_net(l1_ratio, positive, searches[0])
+    names_terms = isinstance(positive, str) or np.ndim(positive) > 0
+    net = _checked_net(l1_ratio, False if names_terms else positive, searches[0])
+    bounds_for = bounds_factory(bounds, _terms(positive) if names_terms else ())
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized)
+    penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized, penalty_weights, bounds_for)
     call = _LassoCall(penalty_for=penalty_of, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
@@ -132,6 +143,13 @@ class _LassoCall(PenalisedCall):
         return fitting.from_grams(grams, search, self.penalty_for(grams), self.net)
 
 
+def _terms(positive: Any) -> list[Any]:
+    terms = as_list(positive)
+    if any(isinstance(term, bool) for term in terms):  # which would pass for the positions 0 and 1
+        raise LeastwiseError(f"positive is {quoted(positive)}. Give True or False, or a list of terms.")
+    return terms
+
+
 def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> ElasticNetOptions:
     if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
         raise LeastwiseError(
@@ -142,6 +160,6 @@ def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> ElasticNetOpti
     ):
         raise LeastwiseError(
             f"Alpha 0 is least squares, which {option('positive')} does not bind. For least squares without negative "
-            "slopes, give a tiny alpha such as 1e-12."
+            f"slopes, give {in_syntax(python='bounds=(0, None)', command='--bounds 0:')} in its place."
         )
     return ElasticNetOptions(l1_ratio=float(l1_ratio), positive=bool(positive))

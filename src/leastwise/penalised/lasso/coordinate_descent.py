@@ -3,6 +3,7 @@
 It needs no products of columns, so it serves any number of active ones in memory that follows the stored values. The
 unpenalised columns are never projected out of the others, which would fill them in. Instead the residuals r keep their
 components h along the `free_basis` of a `TrainingRows`, and an unknown's gradient is (z'W r - free_coef h) * inv_norm.
+Any bounds must be zeros.
 """
 
 from __future__ import annotations
@@ -161,7 +162,8 @@ class DescentSolver:
         state = _Descent(
             l1=l1,
             l2=l2,
-            least_sign=training.tie_broken_rates.least_sign,
+            lower=training.rates.bounds.lower,
+            upper=training.rates.bounds.upper,
             values=self.values,
             residuals=self.residuals.copy(),
             along_free=np.zeros(training.free_coef.shape[1]),
@@ -226,7 +228,8 @@ class _Descent(NamedTuple):
 
     l1: Floats
     l2: Floats
-    least_sign: float
+    lower: Floats
+    upper: Floats
     values: Floats
     residuals: Floats
     along_free: Floats
@@ -247,8 +250,8 @@ def _sweep_once(columns: _StoredColumns, swept: Ints, state: _Descent, sweep: in
         cost = _COST_OF_A_COLUMN + (columns.starts[j + 1] - columns.starts[j])
         work += cost
         unshrunk = values[j] + _gradient(columns, j, state.residuals, state.along_free)
-        size = max(max(unshrunk, state.least_sign * unshrunk) - state.l1[j], 0.0) / (1 + state.l2[j])
-        best = size if unshrunk > 0 else -size
+        size = max(abs(unshrunk) - state.l1[j], 0.0) / (1 + state.l2[j])
+        best = min(size, state.upper[j]) if unshrunk > 0 else max(-size, state.lower[j])
         if best != values[j]:
             move = abs(best - values[j]) * (1 + state.l2[j])
             largest = max(largest, move)

@@ -76,7 +76,7 @@ class LassoDescription(PenalisedDescription):
         return {"terms kept": len(self.parts.kept_columns)}
 
     def method_lines(self) -> Iterator[str]:
-        if self.parts.is_penalised and self.parts.layout.width:
+        if self.fit.alpha and self.parts.layout.width:
             yield self._what_it_kept()
         yield from super().method_lines()
 
@@ -118,16 +118,17 @@ class LassoDescription(PenalisedDescription):
         return "among collinear terms the penalty decides which are kept, and others might predict as well"
 
     def conclusions(self) -> Iterator[str]:
-        if self.parts.is_penalised and self.parts.layout.width:
+        if self.fit.alpha and self.parts.layout.width:
             yield self._what_it_kept()
         yield from super().conclusions()
 
     def slope_caveats(self) -> Iterator[str]:
-        if self.parts.is_penalised:
+        if self.fit.alpha:
             yield (
                 "These slopes are shrunk by the penalty. A term that was set to zero may still matter, since a "
                 "related one can stand for it, and other rows might keep other terms."
             )
+        yield from super().slope_caveats()
 
     def slope_plots(self) -> Iterator[Plot]:
         from leastwise.report.plots import coefficients as plots

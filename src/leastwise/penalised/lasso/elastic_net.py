@@ -1,22 +1,27 @@
 """The elastic net's penalty, its KKT conditions, and its grids of alphas.
 
-The objective is sum(w r^2) / (2 sum(w)) + alpha * (l1_ratio * sum(|s b|) + (1 - l1_ratio) / 2 * sum((s b)^2)), with s
-from a `Penalty` (Zou and Hastie, 2005). The solvers project the unpenalised columns out of the others and out of y, and
-scale the rest to unit norm. The unknowns v are the slopes in those units. Throughout the package, the "gradient" g is
-the columns' products with the residuals, which is minus the loss's gradient. The KKT conditions are g = alpha * (l1 *
-sign(v) + l2 * v) where v is not zero, and |g| <= alpha * l1 where it is.
+The objective is sum(w r^2) / (2 sum(w)) + alpha * sum(p * (l1_ratio * |s b| + (1 - l1_ratio) / 2 * (s b)^2)), with the
+scales s and weights p of a `Penalty` (Zou and Hastie, 2005). The solvers project the columns without a penalty or a
+bound out of the others and out of y, and scale the rest to unit norm. The unknowns v are the slopes in those units.
+Throughout the package, the "gradient" g is the columns' products with the residuals, which is minus the loss's
+gradient. The KKT conditions are g = alpha * (l1 * sign(v) + l2 * v) where v is not zero, and |g| <= alpha * l1 where it
+is. At a bound, g may exceed these in the direction that the bound blocks.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.coordinates import RESPONSE, Coordinates
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.errors import LeastwiseError, option
+from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.lasso import active_set
-from leastwise.penalised.problem import out_of_range
+from leastwise.penalised.problem import Penalty, out_of_range
 
 GRID_SIZE = 100
 USUAL_RANGE = 1e-3  # a grid's least alpha, relative to the one that keeps no term
@@ -35,17 +40,35 @@ class ElasticNetOptions:
     """The elastic net's options.
 
     `orders_ties` is false in a fit that was saved before ties had a rule, so a refit may not give its held-out error.
+    With `is_ridge`, alpha is ridge's, which weighs against the sum of the squared residuals and not their mean.
     """
 
     l1_ratio: float
     positive: bool
     orders_ties: bool = True
+    is_ridge: bool = False
 
-    def rates(self, scales: Floats, y_scale: float) -> PenaltyRates:
-        """The penalty on scaled slopes, against half the scaled MSE. `scales` are s in those units."""
+    def rates(self, penalty: Penalty, scales: Floats, coordinates: Coordinates, weight: float) -> PenaltyRates:
+        """The penalty on the slopes of [1 X] in `coordinates`, against half the scaled MSE.
+
+        `scales` are the penalty's in those coordinates, and `weight` is the rows' total there.
+        """
+        scales = scales / (math.sqrt(weight) if self.is_ridge else coordinates.weight_scale)
+        bounds = penalty.bounds.scaled(coordinates) if penalty.bounds else Bounds.open(len(scales))
+        if self.positive:
+            bounds = Bounds(np.where(scales > 0, np.maximum(bounds.lower, 0.0), bounds.lower), bounds.upper)
+            if (bounds.upper < bounds.lower).any():
+                raise LeastwiseError(
+                    f"{option('positive')} contradicts an upper bound below zero. Give only {option('bounds')}."
+                )
         with np.errstate(over="ignore"):
-            l2 = np.square(np.sqrt(1 - self.l1_ratio) * scales)
-            return PenaltyRates(net=self, full_l1=scales * y_scale, l2=l2, columns=np.arange(len(scales)))
+            return PenaltyRates(
+                net=self,
+                full_l1=scales * penalty.root_weights * coordinates.scale[RESPONSE],
+                l2=np.square(np.sqrt(1 - self.l1_ratio) * scales),
+                bounds=bounds,
+                columns=np.arange(len(scales)),
+            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +81,7 @@ class PenaltyRates:
     net: ElasticNetOptions
     full_l1: Floats
     l2: Floats
+    bounds: Bounds
     columns: Ints
 
     @property
@@ -70,26 +94,53 @@ class PenaltyRates:
         return np.asarray(np.sqrt(self.columns + np.pi))
 
     @property
-    def least_sign(self) -> float:
-        """The least sign that an unknown may have."""
-        return 0.0 if self.net.positive else -1.0
+    def is_unknown(self) -> Bools:
+        """Which columns have a penalty or a bound, and so cannot be projected out."""
+        return np.asarray((self.full_l1 > 0) | self.bounds.is_bounded)
 
     def take(self, columns: Ints) -> PenaltyRates:
         return PenaltyRates(
-            net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns], columns=self.columns[columns]
+            net=self.net,
+            full_l1=self.full_l1[columns],
+            l2=self.l2[columns],
+            bounds=self.bounds.take(columns),
+            columns=self.columns[columns],
         )
+
+    def with_response(self) -> PenaltyRates:
+        """The rates with one more column, for y, which has no penalty and no bound."""
+        return PenaltyRates(
+            net=self.net,
+            full_l1=np.append(self.full_l1, 0.0),
+            l2=np.append(self.l2, 0.0),
+            bounds=Bounds(np.append(self.bounds.lower, -np.inf), np.append(self.bounds.upper, np.inf)),
+            columns=np.arange(len(self.columns) + 1),
+        )
+
+    def without_penalty(self) -> PenaltyRates:
+        """The bounds alone, as least squares has them."""
+        return replace(self, full_l1=np.zeros(len(self.l2)), l2=np.zeros(len(self.l2)))
 
     def at_unit_norm(self, inv_norm: Floats, y_inv_norm: float) -> PenaltyRates:
         """The rates once each column, and y, is multiplied by its inverse norm to a mean square of 1."""
         with np.errstate(over="ignore", invalid="ignore"):
-            rates = replace(self, full_l1=self.full_l1 * inv_norm * y_inv_norm, l2=self.l2 * inv_norm * inv_norm)
+            rates = PenaltyRates(
+                net=self.net,
+                full_l1=self.full_l1 * inv_norm * y_inv_norm,
+                l2=self.l2 * inv_norm * inv_norm,
+                bounds=self.bounds.times(y_inv_norm / np.where(inv_norm > 0, inv_norm, 1.0)),
+                columns=self.columns,
+            )
         if not (np.isfinite(rates.full_l1).all() and np.isfinite(rates.l2).all()):
             raise out_of_range()
         return rates
 
-    def gradient_size(self, gradient: Floats) -> Floats:
-        """The size that the KKT conditions bound at a zero: |g|, or max(g, 0) if no unknown may be negative."""
-        return np.maximum(gradient, 0.0) if self.net.positive else np.abs(gradient)
+    def gradient_size(self, gradient: Floats, values: Floats | float = 0.0) -> Floats:
+        """The size that the KKT conditions limit: |g|, or 0 if it points past a bound that the `values` are at."""
+        if self.bounds.are_open:
+            return np.abs(gradient)
+        has_room = np.where(gradient > 0, values < self.bounds.upper, values > self.bounds.lower)
+        return np.asarray(np.abs(gradient) * has_room)
 
     def violates_kkt(self, gradient: Floats, alpha: Floats | float, tolerance: float) -> Bools:
         """Whether a zero's gradient exceeds its penalty. For the lasso a tie counts, since the zero may win it."""
@@ -135,17 +186,31 @@ class Quadratic:
     rates: PenaltyRates
 
     def solve_path(self, alphas: Floats, start: Floats | None = None) -> Floats:
-        """Solve for v, (alphas, unknowns), at positive alphas in any order: the largest first, from `start`."""
+        """Solve for v, (alphas, unknowns), at alphas in any order: the largest first, from `start`."""
         p = len(self.target)
         order = np.argsort(-alphas, kind="stable")
         space = active_set.workspace(
-            self.products, self.target, self.rates.tie_weights, np.zeros(p) if start is None else start
+            self.products,
+            self.target,
+            self.rates.bounds,
+            self.rates.tie_weights,
+            np.zeros(p) if start is None else start,
         )
         falling = np.empty((len(alphas), p))
-        active_set.solve_path(space, self.rates.l1, self.rates.l2, self.rates.least_sign, alphas[order], falling)
+        active_set.solve_path(space, self.rates.l1, self.rates.l2, alphas[order], falling)
         values = np.empty_like(falling)
         values[order] = falling
         return values
+
+    def alpha_max(self) -> float:
+        """The least alpha at which every penalised unknown is as near zero as its bounds allow."""
+        rates = self.rates
+        if rates.bounds.are_open:
+            return rates.alpha_max(self.target)
+        nearest = rates.bounds.clip(0.0)
+        lower, upper = np.where(rates.full_l1 > 0, nearest, (rates.bounds.lower, rates.bounds.upper))
+        (values,) = replace(self, rates=replace(rates, bounds=Bounds(lower, upper))).solve_path(np.zeros(1))
+        return rates.alpha_max(self.target - self.products @ values)
 
     def is_accurate(self, alpha: float, values: Floats) -> bool:
         """Whether float64 has about 8 digits of this solution."""
@@ -153,9 +218,8 @@ class Quadratic:
         gradient = self.target - self.products[:, active] @ values[active]
         return self.rates.is_accurate(alpha, active, gradient, self.products[np.ix_(active, active)])
 
-    def df(self, alpha: float, values: Floats) -> float:
-        """The trace of the hat matrix at a solution. For the lasso it counts the entries that are not zero."""
-        active = np.flatnonzero(values)
+    def df(self, alpha: float, active: Ints) -> float:
+        """The trace of the hat matrix at a solution with these `active` entries. For the lasso it counts them."""
         l2 = alpha * self.rates.l2[active]
         if not l2.any():
             return float(len(active))

@@ -1,7 +1,8 @@
 """The reported fit: solve in double-double on the float64 solution's active set, and check the KKT conditions.
 
 With signs s on the active columns, (X'WX + diag(l2)) b = X'Wy - l1 * s. That is least squares on a Gram whose diagonal
-and last row have changed, and in which the other columns are skipped, so their slopes are exactly zero.
+and last row have changed, and in which the other columns are skipped, so their slopes are exactly zero. One that is
+held at a bound is first taken from y, as an offset is.
 """
 
 from __future__ import annotations
@@ -15,10 +16,11 @@ from leastwise.core import solve
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.ldl import LDL, NormalEquations
+from leastwise.core.ldl import LDL, Elimination, NormalEquations, read_out
 from leastwise.errors import LeastwiseError
-from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.estimate import Estimate, residual_combinations
 from leastwise.passes.grams import Grams
+from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.lasso.coordinate_descent import DescentSolver
 from leastwise.penalised.lasso.elastic_net import PenaltyRates
 from leastwise.penalised.lasso.gram_path import project_out_free
@@ -60,23 +62,49 @@ def optimum(problem: NormalEquations, rates: PenaltyRates, alpha: float, start: 
     is_candidate[after_free.penalised] = True
     slopes = after_free.slopes(after_free.quadratic.solve_path(np.array([alpha])))[0] if start is None else start.copy()
     problem = _with_float64_rounding(problem, is_candidate)
-    signs = np.where(is_candidate, np.sign(slopes), 0.0)
+    signs = np.where(is_candidate & ~rates.bounds.are_active(slopes), np.sign(slopes), 0.0)
     shrunk = with_penalty(problem, l2)
     products = problem.products.symmetrised()
+    is_unknown = rates.is_unknown
 
     for _ in range(_MOST_CHANGES + len(l1)):
-        is_zero = (rates.full_l1 > 0) & (signs == 0)
-        solution = solve.solve(_with_signs(shrunk, l1 * signs, is_zero), tolerance=math.inf)
-        factor = solution.ldl
+        is_held = is_unknown & (signs == 0)
+        held = np.where(is_held, slopes, 0.0)
+        factor, error = _solved(_with_signs(_less_offset(shrunk, products, held), l1 * signs, is_held), held)
         step, longest = _next_step(factor, slopes, signs, l1)
-        if not _advance(slopes, signs, step, longest):
+        if not _advance(slopes, signs, step, longest, rates.bounds):
             continue
-        excess = _kkt_violations(problem, products, factor, rates, l1)
-        entering = int(np.where(is_candidate & is_zero, np.abs(excess), 0.0).argmax())
-        if not (is_candidate & is_zero)[entering] or not excess[entering]:
-            return Optimum(factor=factor, l2=l2, error=solution.variance_error_bound)
-        signs[entering] = np.sign(excess[entering])
+        excess = np.where(is_candidate & is_held, _kkt_violations(problem, products, factor, rates, l1, l2, held), 0.0)
+        entering = int(np.abs(excess).argmax())
+        if not excess[entering]:
+            return Optimum(factor=factor, l2=l2, error=error)
+        signs[entering] = np.sign(held[entering] or excess[entering])
+    if rates.net.is_ridge or not alpha:
+        raise LeastwiseError("The fit did not converge: the bounded columns are too nearly dependent. Leave some out.")
     raise not_converged(alpha)
+
+
+def _less_offset(problem: NormalEquations, products: DD, held: Floats) -> NormalEquations:
+    """The equations of y less [1 X] @ held. `products` is their Gram in full, without any penalty."""
+    if not held.any():
+        return problem
+    combination = residual_combinations(DD.of(held[None]))
+    with_columns = combination @ products
+    changed = problem.products.copy()
+    changed[RESPONSE, PREDICTORS] = with_columns[0, PREDICTORS]
+    changed[RESPONSE, RESPONSE] = (with_columns @ combination.T)[0, 0]
+    return replace(problem, products=changed)
+
+
+def _solved(problem: NormalEquations, held: Floats) -> tuple[LDL, float]:
+    """The factor, with the `held` slopes put back among the others, and its relative error."""
+    solution = solve.solve(problem, tolerance=math.inf)
+    factor = solution.ldl
+    if held.any():
+        basis = factor.basis.copy()
+        basis[RESPONSE, PREDICTORS] = basis[RESPONSE, PREDICTORS] - held
+        factor = read_out(problem, Elimination(basis, factor.pivots, solution.pivot_error))
+    return factor, solution.variance_error_bound
 
 
 def _with_float64_rounding(problem: NormalEquations, is_penalised: Bools) -> NormalEquations:
@@ -95,11 +123,11 @@ def not_converged(alpha: float) -> LeastwiseError:
     )
 
 
-def _with_signs(problem: NormalEquations, l1_terms: Floats, is_zero: Bools) -> NormalEquations:
-    """The equations with `l1_terms` taken from X'Wy, and with the zero columns skipped."""
+def _with_signs(problem: NormalEquations, l1_terms: Floats, is_held: Bools) -> NormalEquations:
+    """The equations with `l1_terms` taken from X'Wy, and with the held columns skipped."""
     products = problem.products.copy()
     products[RESPONSE, PREDICTORS] = products[RESPONSE, PREDICTORS] - l1_terms
-    return replace(problem, products=products, skip=problem.skip | np.append(is_zero, values=False))
+    return replace(problem, products=products, skip=problem.skip | np.append(is_held, values=False))
 
 
 def _next_step(factor: LDL, slopes: Floats, signs: Floats, l1: Floats) -> tuple[Floats, float]:
@@ -117,21 +145,24 @@ def _next_step(factor: LDL, slopes: Floats, signs: Floats, l1: Floats) -> tuple[
     return null_vector, math.inf
 
 
-def _advance(slopes: Floats, signs: Floats, step: Floats, longest: float) -> bool:
-    """Move the slopes in place, and drop the first to reach zero. Returns whether they took the whole step."""
-    distances = np.divide(-slopes, step, out=np.full(len(step), np.inf), where=signs * step < 0)
+def _advance(slopes: Floats, signs: Floats, step: Floats, longest: float, bounds: Bounds) -> bool:
+    """Move the slopes in place, and hold the first to reach zero or a bound. Returns whether none did."""
+    ends = bounds.clip(np.where(signs * step < 0, 0.0, np.copysign(np.inf, step)))
+    distances = np.divide(ends - slopes, step, out=np.full(len(step), np.inf), where=signs * step != 0)
     first = int(distances.argmin())
     if distances[first] > longest:
         slopes += step
         return True
     slopes += distances[first] * step
-    slopes[first] = 0.0
+    slopes[first] = ends[first]
     signs[first] = 0.0
     return False
 
 
-def _kkt_violations(problem: NormalEquations, products: DD, factor: LDL, rates: PenaltyRates, l1: Floats) -> Floats:
-    """By how much each column's product with the residuals exceeds its penalty, with that product's sign.
+def _kkt_violations(
+    problem: NormalEquations, products: DD, factor: LDL, rates: PenaltyRates, l1: Floats, l2: Floats, held: Floats
+) -> Floats:
+    """By how much each column's product with the residuals exceeds its penalty at the `held` slope, with a sign.
 
     It is 0 where the Gram's error, or the rounding of the column's own values, could account for it.
     """
@@ -139,8 +170,9 @@ def _kkt_violations(problem: NormalEquations, products: DD, factor: LDL, rates: 
     gradient = (combination @ products).hi[0]
     residual_norm = math.sqrt(max(combination.hi[0] @ gradient, 0.0))
     noise = problem.error * (np.abs(combination.hi[0]) @ problem.error) + problem.rounding * residual_norm
-    excess = rates.gradient_size(gradient[PREDICTORS]) - l1
-    return np.where(excess > _TIED * l1 + noise[PREDICTORS], np.copysign(excess, gradient[PREDICTORS]), 0.0)
+    net = gradient[PREDICTORS] - l1 * np.sign(held) - l2 * held
+    excess = rates.gradient_size(net, held) - l1 * (held == 0)
+    return np.where(excess > _TIED * (l1 + l2 * np.abs(held)) + noise[PREDICTORS], np.copysign(excess, net), 0.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -20,6 +20,7 @@ from leastwise.estimation.estimate import Estimate, OverBlocks, residual_combina
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
+from leastwise.penalised.bounds import Bounds, needing_gram
 from leastwise.penalised.lasso import in_memory
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, grid_down_to, inaccurate_positions
 from leastwise.penalised.lasso.exact_solution import optimum
@@ -28,6 +29,7 @@ from leastwise.penalised.lasso.result import NOT_REACHED, CountedPath, LassoSolu
 from leastwise.penalised.problem import Penalty, estimate_of
 from leastwise.penalised.solution import Fitted
 from leastwise.penalised.tuning import (
+    S,
     Tuned,
     columns_only,
     is_best_held_dense,
@@ -60,22 +62,53 @@ class LassoSolver(PathSolver[LassoPath]):
         estimate, rss_error = estimate_of(
             best.factor, best.l2, grams.total, grams.epsilons, self.penalty, grams.n, over
         )
-        # A column without a pivot is aliased only if it is unpenalised. The penalty has set any other to zero.
-        coef = np.where((rates.full_l1 > 0) & ~best.factor.kept, 0.0, estimate.coef)
+        # A column without a pivot is aliased only if it is free. The penalty or a bound holds any other.
+        coef = np.where(rates.is_unknown & ~best.factor.kept, best.factor.slopes() * best.factor.units(), estimate.coef)
+        if self.penalty.bounds:
+            coef = self.penalty.bounds.clip(coef)
         return replace(estimate, coef=coef), max(best.error, rss_error)
 
     def gcv(self, path: LassoPath, grams: Grams, candidates: Candidates) -> Losses:
         """Generalised cross-validation, on the degrees of freedom of Zou, Hastie and Tibshirani (2007)."""
         alphas = candidates.alphas
         slopes = path.slopes(alphas)
-        after_free = path.reduced
-        df = np.full(len(alphas), float(path.rank))
-        for k in np.flatnonzero(alphas):
-            df[k] = len(after_free.free) + after_free.quadratic.df(alphas[k], slopes[k, after_free.penalised])
+        df = path.df(alphas, slopes)
         df_resid = np.where(df < grams.n, grams.n - df, np.nan)
         weight = grams.total.products.hi[ONES, ONES]
         mse = fit_statistics.gcv(path.residual_squares(slopes), df_resid, n=grams.n, weight=weight)
         return Losses(units=0, mse=mse, se=mse * np.sqrt(2 / df_resid), gap_se=np.full(len(alphas), np.nan))
+
+
+def bounded_least_squares(
+    grams: Grams, ordinary: Estimate, bounds: Bounds, over: OverBlocks | None = None
+) -> tuple[Estimate, float]:
+    """Least squares within the bounds, and its relative error. It is the `ordinary` estimate if that is within them.
+
+    The factor stays the ordinary one, so leverages allow for every column. `rank` counts no slope that is held.
+    """
+    if bounds.hold(ordinary.coef):
+        return ordinary, 0.0
+    penalty = Penalty(
+        intercept=grams.layout.spec.has_intercept,
+        standardize=False,
+        penalize_intercept=False,
+        unpenalized=tuple(range(len(ordinary.coef))),
+        bounds=bounds,
+    )
+    held, error = LassoSolver(penalty, ElasticNetOptions(l1_ratio=1.0, positive=False)).fit_at(grams, 0.0, over)
+    is_aliased = ~bounds.is_bounded & ~held.factor.kept & np.isnan(ordinary.coef)
+    coef = np.where(is_aliased, np.nan, np.nan_to_num(held.coef))
+    return replace(ordinary, slopes=held.slopes, coef=coef, rss=held.rss, rank=held.rank), error
+
+
+def with_bounded_least_squares(tuned: Tuned[S], bounds: Bounds | None) -> Tuned[S]:
+    """The tuned fit with least squares under the same bounds, beside it and at alpha 0."""
+    if bounds is None:
+        return tuned
+    if not tuned.selection.alpha:
+        estimate, error = bounded_least_squares(tuned.grams, tuned.estimate, bounds)
+        return replace(tuned, estimate=estimate, error=max(tuned.error, error), ols=tuned.ols and estimate)
+    return replace(tuned, ols=tuned.ols and bounded_least_squares(tuned.grams, tuned.ols, bounds)[0])
 
 
 def from_rows(
@@ -84,7 +117,11 @@ def from_rows(
     """Choose alpha and fit: in memory if the data is large and sparse, wide or too large for Grams, else by Grams."""
 
     def held_in_memory(rows: Dataset, grams: Grams, *, is_dense: bool) -> Fitted[LassoSolution]:
-        return in_memory.fit(grams, rows.under(grams.layout), search, penalty_for(grams), net, is_dense=is_dense)
+        penalty = penalty_for(grams)
+        if in_memory.can_honour(penalty):
+            return in_memory.fit(grams, rows.under(grams.layout), search, penalty, net, is_dense=is_dense)
+        with needing_gram("On more, the lasso takes only bounds of 0 on penalised terms."):
+            return tuned(rows)
 
     def tuned(rows: Dataset) -> Fitted[LassoSolution]:
         return _from_tuned(tune(rows, search, lambda grams: LassoSolver(penalty_for(grams), net)))
@@ -120,7 +157,7 @@ def from_grams(grams: Grams, search: Search, penalty: Penalty, net: ElasticNetOp
     return _from_tuned(tune_on_grams(FoldGrams.of(grams), None, search, LassoSolver(penalty, net)))
 
 
-def _coefficients_along(
+def coefficients_along(
     problem: NormalEquations, rates: PenaltyRates, after_free: ReducedGram, alphas: Floats
 ) -> Floats:
     """The coefficients at each alpha: in float64, or in double-double where that is inaccurate. NaN if that fails."""
@@ -148,10 +185,10 @@ def _path(tuned: Tuned[LassoSolver], problem: NormalEquations, rates: PenaltyRat
         after_free = project_out_free(problem, rates)
         quadratic = after_free.quadratic
         curve = selection.search_curve
-        alphas = curve.alphas if curve else grid_down_to(quadratic.rates.alpha_max(quadratic.target), selection.alpha)
+        alphas = curve.alphas if curve else grid_down_to(quadratic.alpha_max(), selection.alpha)
         coef = np.tile(tuned.ols.coef if tuned.ols else np.nan * estimate.coef, (len(alphas), 1))
         is_shrunk = alphas > 0
-        coef[is_shrunk] = _coefficients_along(problem, rates, after_free, alphas[is_shrunk])
+        coef[is_shrunk] = coefficients_along(problem, rates, after_free, alphas[is_shrunk])
     coef[alphas == selection.alpha] = estimate.coef
     counts = np.count_nonzero(np.nan_to_num(coef[:, SLOPES]), axis=1)
     counts[np.isnan(coef).all(axis=1)] = NOT_REACHED
@@ -159,6 +196,7 @@ def _path(tuned: Tuned[LassoSolver], problem: NormalEquations, rates: PenaltyRat
 
 
 def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
+    tuned = with_bounded_least_squares(tuned, tuned.solver.penalty.bounds)
     estimate = tuned.estimate
     selection = tuned.selection
     problem, rates = equations_and_rates(

@@ -13,6 +13,7 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import NormalEquations
 from leastwise.estimation.estimate import residual_combinations
+from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, Quadratic, grid, longer_grid
 from leastwise.penalised.problem import FLOAT64_TOLERANCE, FreeBasis, Penalty, equations_and_scales, float64_error_bound
 from leastwise.penalised.ridge.primal import RidgeSolver
@@ -26,15 +27,16 @@ _WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReducedGram:
-    """A Gram's `quadratic` once the unpenalised (`free`) columns are projected out, and the way back to slopes.
+    """A Gram's `quadratic` once the `free` columns, with no penalty or bound, are projected out; and the way back.
 
-    The unknowns v are the `penalised` columns outside their span. `norms` and `y_norm` are those after the projection.
-    `base` holds the slopes of [1 X] where v is 0, and `free_slopes`, (unknowns, free), the regression of each unknown's
-    column on the unpenalised ones.
+    The unknowns v are the other columns outside their span, `penalised`, whose slopes have these `bounds`. `norms` and
+    `y_norm` are those after the projection. `base` holds the slopes of [1 X] where v is 0, and `free_slopes`,
+    (unknowns, free), the regression of each unknown's column on the free ones.
     """
 
     quadratic: Quadratic
     penalised: Ints
+    bounds: Bounds
     free: Ints
     norms: Floats
     y_norm: float
@@ -44,15 +46,25 @@ class ReducedGram:
     def slopes(self, values: Floats) -> Floats:
         """The scaled slopes of [1 X], (alphas, m - 1), from v as (alphas, unknowns)."""
         penalised = values * (self.y_norm / self.norms)
+        if not self.bounds.are_open:  # a slope at a bound is exactly there, whatever the scaling rounds
+            at_unit_norm = self.quadratic.rates.bounds
+            ends = (values <= at_unit_norm.lower, values >= at_unit_norm.upper)
+            penalised = np.select(ends, (self.bounds.lower, self.bounds.upper), self.bounds.clip(penalised))
         slopes = np.tile(self.base, (len(values), 1))
         slopes[:, self.penalised] = penalised
         slopes[:, self.free] -= penalised @ self.free_slopes
         return slopes
 
+    def df(self, alpha: float, slopes: Floats) -> float:
+        """The trace of the hat matrix at these slopes of [1 X], which solve the problem at alpha."""
+        penalised = slopes[self.penalised]
+        active = np.flatnonzero((penalised != 0) & ~self.bounds.are_active(penalised))
+        return len(self.free) + self.quadratic.df(alpha, active)
+
 
 def project_out_free(problem: NormalEquations, rates: PenaltyRates) -> ReducedGram:
-    """Project out the unpenalised columns, in O(m^2) for each. `rates` are over [1 X], and are 0 for those."""
-    is_penalised = rates.full_l1 > 0
+    """Project out the columns without a penalty or a bound, in O(m^2) for each. `rates` are over [1 X]."""
+    is_penalised = rates.is_unknown
     basis = FreeBasis.of(problem, np.flatnonzero(~is_penalised))
     free = basis.columns
     combinations = basis.combinations
@@ -77,11 +89,13 @@ def project_out_free(problem: NormalEquations, rates: PenaltyRates) -> ReducedGr
     root_weight = math.sqrt(lower.hi[ONES, ONES])
     unit_rates = rates.take(penalised).at_unit_norm(root_weight / norms, root_weight / y_norm)
     free_slopes = multiples.hi.T @ combinations.hi
-    base = np.zeros(len(is_penalised))
-    base[free] = free_slopes[RESPONSE]
+    base = rates.bounds.clip(0.0)  # which a column in the span of the free ones keeps
+    base[penalised] = 0.0
+    base[free] = free_slopes[RESPONSE] - base @ free_slopes[PREDICTORS]
     return ReducedGram(
         quadratic=Quadratic(products=products, target=target, rates=unit_rates),
         penalised=penalised,
+        bounds=rates.bounds.take(penalised),
         free=free,
         norms=norms,
         y_norm=y_norm,
@@ -107,10 +121,11 @@ def _schur_complement(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _LeastSquares:
-    """Least squares, which stands at alpha 0."""
+    """Least squares, which stands at alpha 0. If bounds are active, `df` is less than the `rank`."""
 
     slopes: Floats
     rank: int
+    df: float
     error: float
 
 
@@ -120,6 +135,7 @@ class LassoPath(SolvedPath):
 
     gram: Gram
     problem: NormalEquations
+    rates: PenaltyRates
     reduced: ReducedGram
     unpenalised: _LeastSquares
     inflation: Floats
@@ -136,7 +152,7 @@ class LassoPath(SolvedPath):
     def default_grid(self, n: int) -> Floats:
         """A grid from the alpha that keeps no term down to practically least squares, if that leaves residuals."""
         quadratic = self.reduced.quadratic
-        alpha_max = quadratic.rates.alpha_max(quadratic.target)
+        alpha_max = quadratic.alpha_max()
         if n <= self.rank or not len(quadratic.target):
             return grid(alpha_max)
         rss = float(self.residual_squares(self.unpenalised.slopes[None])[0])
@@ -144,9 +160,11 @@ class LassoPath(SolvedPath):
         if noise < _NO_NOISE and self.rank < len(self.reduced.base):
             return grid(alpha_max)  # as with more columns than rows, some of which are repeated
         small_gradient = _WITHIN_NOISE * noise / np.sqrt(self.inflation)
-        return grid(alpha_max, float(quadratic.rates.entry_alphas(small_gradient).min()))
+        unbounded = replace(quadratic.rates, bounds=Bounds.open(len(small_gradient)))
+        entries = unbounded.entry_alphas(small_gradient)
+        return grid(alpha_max, float(entries.min(where=unbounded.full_l1 > 0, initial=np.inf)))
 
-    def longer_grid(self, alphas: Floats) -> Floats:
+    def longer_grid(self, alphas: Floats) -> Floats | None:
         return longer_grid(alphas)
 
     def slopes(self, alphas: Floats) -> Floats:
@@ -154,6 +172,11 @@ class LassoPath(SolvedPath):
         is_positive = alphas > 0
         slopes[is_positive] = self.reduced.slopes(self.reduced.quadratic.solve_path(alphas[is_positive]))
         return slopes
+
+    def df(self, alphas: Floats, slopes: Floats) -> Floats:
+        """The degrees of freedom of the `slopes` at each alpha, with the intercept's."""
+        by_alpha = zip(alphas, slopes, strict=True)
+        return np.array([self.reduced.df(alpha, each) if alpha else self.unpenalised.df for alpha, each in by_alpha])
 
     def residual_squares(self, slopes: Floats) -> Floats:
         """The RSS of each row of `slopes`."""
@@ -166,8 +189,7 @@ def equations_and_rates(
 ) -> tuple[NormalEquations, PenaltyRates]:
     """The normal equations, and the penalty on their slopes."""
     problem, scales = equations_and_scales(gram, epsilons, penalty)
-    coordinates = problem.coordinates
-    return problem, net.rates(scales / coordinates.weight_scale, float(coordinates.scale[RESPONSE]))
+    return problem, net.rates(penalty, scales, problem.coordinates, float(problem.products.hi[ONES, ONES]))
 
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: ElasticNetOptions) -> LassoPath:
@@ -180,9 +202,14 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: ElasticNetOptions)
         inflation = np.einsum("ij,ij->i", whitener, whitener)
         unpenalised = _by_inverse(problem, after_free, whitener, inflation)
     unpenalised = unpenalised or _minimum_norm(gram, epsilons, penalty)
+    if penalty.bounds and not (bounds := penalty.bounds.scaled(problem.coordinates)).hold(unpenalised.slopes):
+        reduced = project_out_free(problem, replace(rates.without_penalty(), bounds=bounds))
+        (slopes,) = reduced.slopes(reduced.quadratic.solve_path(np.zeros(1)))
+        unpenalised = replace(unpenalised, slopes=slopes, df=reduced.df(0.0, slopes))
     return LassoPath(
         gram=gram,
         problem=problem,
+        rates=rates,
         reduced=after_free,
         unpenalised=unpenalised,
         inflation=inflation,
@@ -214,10 +241,12 @@ def _by_inverse(
     if not error <= FLOAT64_TOLERANCE:
         return None
     (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
-    return _LeastSquares(slopes=slopes, rank=len(after_free.free) + len(after_free.penalised), error=error)
+    rank = len(after_free.free) + len(after_free.penalised)
+    return _LeastSquares(slopes=slopes, rank=rank, df=rank, error=error)
 
 
 def _minimum_norm(gram: Gram, epsilons: Floats, penalty: Penalty) -> _LeastSquares:
     """Minimum-norm least squares in standardised columns, which is how least squares is measured everywhere else."""
-    ridge = RidgeSolver(replace(penalty, standardize=True, unpenalized=())).path(gram, epsilons)
-    return _LeastSquares(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, error=ridge.error)
+    plain = replace(penalty, standardize=True, unpenalized=(), weights=None, bounds=None)
+    ridge = RidgeSolver(plain).path(gram, epsilons)
+    return _LeastSquares(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, df=ridge.rank, error=ridge.error)

@@ -179,7 +179,8 @@ def fit(
         alphas = _alphas(whole, search)
         folds = _folds_of(data, penalty, net, RowSplits.of(pieces, plan) if plan else None)
         if search.alpha is None and search.grid is None:
-            solved = _on_default_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
+            is_standardised = penalty.standardize is True and penalty.weights is None
+            solved = _on_default_grid(whole, folds, search, alphas, is_standardised=is_standardised)
         else:
             solved = solve_paths(whole, folds, np.unique(alphas[alphas > 0])[::-1])
         selection, _ = search.select(solved)
@@ -234,6 +235,12 @@ def _entry_alpha_of_omitted(whole: TrainingRows, solved: SolvedPaths) -> float |
     squares = whole.rates.full_l1[unreached] ** -2.0
     omitted = unreached[omitted_columns(scores[unreached], squares, len(residuals))]
     return float(entries[omitted].min()) if len(omitted) else None
+
+
+def can_honour(penalty: Penalty) -> bool:
+    """Whether the solvers on rows can honour the bounds: only if they fix the signs of penalised columns."""
+    bounds = penalty.bounds
+    return bounds is None or (bounds.are_signs and not bounds.is_bounded[list(penalty.unpenalized)].any())
 
 
 def most_free_columns(grams: Grams) -> int:

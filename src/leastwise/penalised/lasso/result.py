@@ -44,8 +44,9 @@ class CountedPath(CoefficientPath):
 class LassoSolution(PenalisedSolution):
     """The lasso's solution. `solve_path` is called only when the path is first read.
 
-    `kkt_gradient` is mean(w x e) / s for each penalised column of [1 X], with e the residuals: the KKT conditions
-    compare it with alpha. Leverages and intervals are those of the columns kept, as if they had been chosen beforehand.
+    `kkt_gradient` is mean(w x e) / (p s) for each penalised column of [1 X], with e the residuals and p its
+    penalty weight: the KKT conditions compare it with alpha. Leverages and intervals are those of the columns kept, as
+    if they had been chosen beforehand.
     """
 
     net: ElasticNetOptions
@@ -65,7 +66,7 @@ class LassoSolution(PenalisedSolution):
 
     @property
     def scales(self) -> Floats:
-        """The penalty's scales s, over [1 X], in the user's units."""
+        """The penalty's scales s, over [1 X], in the user's units, with the roots of its weights."""
         return self.penalty.scales(self.estimate.moments, self.estimate.epsilons)
 
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
@@ -149,7 +150,7 @@ class LassoParts(PenalisedParts):
 
     @cached_property
     def for_new_rows(self) -> LassoParts:
-        if not self.is_penalised:
+        if not self.alpha:
             return self
         estimate = self.estimate
         is_dropped = estimate.coef == 0

@@ -14,6 +14,7 @@ from leastwise.core.coordinates import ONES, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.errors import LeastwiseError, option
 from leastwise.penalised import wide_matrix
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates
 from leastwise.penalised.problem import Penalty, RowProblem
@@ -117,16 +118,20 @@ class TrainingRows:
         problem = RowProblem.of(
             penalty, coordinates, data.epsilons, data.moments(train), lambda columns: data.block(columns).only(train)
         )
-        scales = problem.scales / coordinates.weight_scale
+        slope_rates = net.rates(penalty, problem.scales, coordinates, float(data.weights @ train))
+        if penalty.bounds and penalty.bounds.is_bounded[problem.free.columns].any():
+            raise LeastwiseError(
+                "A constant column has no penalty when the columns are standardised, and with so many columns it can "
+                f"then have no bound. Leave it out of {option('bounds')}."
+            )
         free_basis = (DD.of(data.columns(problem.free.columns)) @ problem.free.combinations.T).hi
         free_basis /= _basis_norms(problem)
         free_coef = np.ascontiguousarray(data.z.T @ (free_basis * weights[:, None]))
         norms = _projected_norms(data, weights, problem.moments, free_basis, free_coef)
-        is_unknown = np.append(scales > 0, values=False) & (norms > 0)
+        is_unknown = np.append(problem.scales > 0, values=False) & (norms > 0)
         inv_norm = np.divide(1.0, norms, out=np.zeros(len(norms)), where=is_unknown)
         y_inv_norm = 1 / float(norms[RESPONSE]) if norms[RESPONSE] else 1.0
         y_rest = data.columns(data.y_column)[:, 0] - free_basis @ free_coef[RESPONSE]
-        y_scale = float(coordinates.scale[RESPONSE])
         return TrainingRows(
             data=data,
             train_weights=weights,
@@ -137,15 +142,16 @@ class TrainingRows:
             inv_norm=inv_norm,
             y_inv_norm=y_inv_norm,
             response=y_rest * y_inv_norm if norms[RESPONSE] else np.where(train, 0.0, y_rest),
-            slope_rates=net.rates(scales, y_scale),
-            rates=net.rates(np.append(scales, 0.0), y_scale).at_unit_norm(inv_norm, y_inv_norm),
+            slope_rates=slope_rates,
+            rates=slope_rates.with_response().at_unit_norm(inv_norm, y_inv_norm),
         )
 
     @cached_property
     def tie_broken_rates(self) -> PenaltyRates:
         """`rates`, but doubled for a column that duplicates an earlier one, which keeps it out.
 
-        Duplicates are equal or opposite in the training rows, and have one penalty. Random projections find them.
+        Duplicates are equal or opposite in the training rows, and have one penalty and may move alike.
+        Random projections find them.
         """
         rates = self.rates
         if rates.net.l1_ratio < 1:
@@ -153,8 +159,10 @@ class TrainingRows:
         probes = np.random.default_rng(0).standard_normal((_PROBES, len(self.train_weights)))
         probes /= np.sqrt(np.square(self.train_weights).sum())
         keys = np.array([self.gradient(probe) for probe in probes])
-        if not rates.net.positive:
-            keys *= np.sign(keys[0])
+        may_rise = rates.bounds.upper > 0
+        may_fall = rates.bounds.lower < 0
+        keys *= np.where(may_rise & may_fall, np.sign(keys[0]), 1.0 * may_rise - may_fall)
+        keys = np.vstack([keys, may_rise & may_fall])
         unknowns = np.flatnonzero(self.inv_norm)
         keys = np.vstack([keys[:, unknowns], np.log(rates.full_l1[unknowns])])
         by_key = np.argsort(keys[0] + keys[-1])

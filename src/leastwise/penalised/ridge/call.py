@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 import numpy as np
 
 from leastwise.design.spec import WeightKind
-from leastwise.errors import one_of, option
+from leastwise.errors import LeastwiseError, one_of, option
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, model_and_data, require_second_pass
@@ -18,8 +18,9 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
+from leastwise.penalised.bounds import BoundsKeyword, bounds_factory, refuse_leave_one_out
 from leastwise.penalised.call import PenalisedCall, parse_search, penalty_factory
-from leastwise.penalised.problem import Penalty
+from leastwise.penalised.problem import Penalty, Standardize
 from leastwise.penalised.ridge import fitting
 from leastwise.penalised.ridge.fitting import FittedRidge
 from leastwise.penalised.ridge.iterative import fitting as iterative
@@ -117,10 +118,12 @@ class _Keywords(TypedDict, total=False):
     X: Any
     y: Any
     alpha: float | Sequence[float] | Any | None
-    standardize: bool
+    standardize: Standardize
     intercept: bool
     penalize_intercept: bool
     unpenalized: Sequence[str | int] | str
+    penalty_weights: Mapping[Any, float] | None
+    bounds: BoundsKeyword
     where: str | None
     weights: Any
     weight_kind: WeightKind
@@ -147,10 +150,12 @@ def ridge(
     X: Any = None,
     y: Any = None,
     alpha: float | Sequence[float] | Any | None = None,
-    standardize: bool = True,
+    standardize: Standardize = True,
     intercept: bool = True,
     penalize_intercept: bool = False,
     unpenalized: Sequence[str | int] | str = (),
+    penalty_weights: Mapping[Any, float] | None = None,
+    bounds: BoundsKeyword = None,
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
@@ -167,8 +172,11 @@ def ridge(
 
     alpha: a number is used as it is, a sequence is searched, and None searches a grid made from the data.
     standardize: b refers to columns of unit variance. Coefficients are reported in your units either way.
+        "numbers" leaves the columns of zeros and ones as they are.
     penalize_intercept: penalise the intercept like a slope.
     unpenalized: terms to leave unpenalised, by name, or by position in X.
+    penalty_weights: a dict of numbers, keyed likewise, that multiply those terms' b**2. Any other's weight is 1.
+    bounds: as for `ols`. They hold in every fold, and for the least squares that the fit is compared with.
     by: as for `ols`. Each group or response gets its own alpha.
     cv: the number of folds, "loo" for leave-one-out, "forward" to predict later rows from earlier ones, "gcv",
         or (train, test) pairs of row numbers. A search takes 10 folds by default. With a number for alpha, only
@@ -192,7 +200,11 @@ def ridge(
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized)
+    penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized, penalty_weights, bounds_factory(bounds))
+    if penalty_of.bounds_for:
+        refuse_leave_one_out(cv)
+        if Solver(solver) is Solver.ITERATIVE:
+            raise LeastwiseError(f"The iterative solver takes no {option('bounds')}. Leave {option('solver')} out.")
     call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
@@ -207,13 +219,21 @@ class _RidgeCall(PenalisedCall):
     PARTS = RidgeParts
 
     @property
-    def can_solve_together(self) -> bool:
-        return self.solver is not Solver.ITERATIVE
+    def is_iterated(self) -> bool:
+        return self.solver is Solver.ITERATIVE
 
     def from_rows(self, rows: Dataset, search: Search) -> Fitted[Any]:
+        if self.penalty_for.bounds_for:
+            from leastwise.penalised.ridge import bounded
+
+            return bounded.from_rows(rows, search, self.penalty_for)
         return from_rows(rows, search, self.penalty_for, self.solver)
 
     def from_grams(self, grams: Grams, search: Search) -> Fitted[Any]:
         if self.solver is Solver.ITERATIVE:
             require_second_pass(None, option("solver", self.solver.value))
+        if self.penalty_for.bounds_for:
+            from leastwise.penalised.ridge import bounded
+
+            return bounded.from_grams(grams, search, self.penalty_for(grams))
         return fitting.from_grams(grams, search, self.penalty_for(grams))

@@ -57,8 +57,9 @@ class RidgeDescription(PenalisedDescription):
         return {"effective df": self.fit.df}
 
     def slope_caveats(self) -> Iterator[str]:
-        if self.parts.is_penalised:
+        if self.fit.alpha:
             yield "These slopes are biased by the penalty, which also decides how related terms share an effect."
+        yield from super().slope_caveats()
 
     def slope_plots(self) -> Iterator[Plot]:
         from leastwise.report.plots import coefficients as plots
@@ -67,19 +68,24 @@ class RidgeDescription(PenalisedDescription):
         yield from super().slope_plots()
         caption = "A larger penalty shrinks the slopes as a whole, though one may grow."
         yield Plot(caption, partial(plots.ridge_path, fit))
-        if fit.ols_coef is not None:
+        if fit.ols_coef is not None and not self.parts.solution.penalty.bounds:
             caption = "The penalty trades variance for bias. This takes the linear model to be true."
             yield Plot(caption, partial(plots.bias_variance, fit))
 
     def worked_steps(self) -> Iterable[Step]:
         from leastwise.penalised.ridge import worked
-        from leastwise.report.worked import steps
+        from leastwise.report.worked import bounds, steps
 
+        solution: Step = partial(worked.solution, fit=self.fit)
+        ridge = self.parts.solution
+        if ridge.penalty.bounds and ridge.is_held:
+            penalties = self.fit.alpha * self.parts.penalty_diagonal()
+            solution = partial(bounds.solution, bounds=ridge.penalty.bounds, penalties=penalties)
         return [
             steps.matrices,
             steps.normal_equations,
             partial(worked.penalty, fit=self.fit),
-            partial(worked.solution, fit=self.fit),
+            solution,
             partial(worked.shrinkage, fit=self.fit),
             steps.residuals,
         ]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.errors import LeastwiseError, listing, option, quoted
 from leastwise.passes.new_rows import training_rows
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.ridge.solution import RidgeParts
@@ -76,6 +76,10 @@ class Decomposition:
 
 def decomposition_of(parts: RidgeParts, population: Population, alphas: Floats) -> Decomposition:
     """The bias-variance decomposition of a fit at these alphas."""
+    if parts.solution.penalty.bounds:
+        raise LeastwiseError(
+            f"Bias and variance have no formula under {option('bounds')}. Use fit.cv for the total error."
+        )
     estimate = parts.estimate
     noise = _noise(parts, population)
     spectrum, truth = _signal(parts, population)

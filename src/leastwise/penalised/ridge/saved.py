@@ -8,6 +8,7 @@ from leastwise.access import parts_of
 from leastwise.estimation.estimate import Estimate
 from leastwise.model.saved.records import Count, GramRecord, Number, Packed, number, require
 from leastwise.penalised.ridge import spectrum
+from leastwise.penalised.ridge.bounded import BoundedRidge
 from leastwise.penalised.ridge.iterative.fitting import IterativeRidge
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.ridge.solution import RidgeParts, RidgeSolution, TallRidge, WideRidge
@@ -63,6 +64,7 @@ class RidgeRecord(PenalisedRecord, frozen=True):
         routes = [route for route in (self.gram, self.wide, self.iterated) if route]
         require(len(routes) == 1 and bool(self.gram) == bool(self.estimate.factor), "factor")
         require(bool(self.iterated) == (self.estimate.rank == "nan"), "rank")
+        require(self.gram or not self.penalty.bounds, "bounds")
         common = self.common_parts()
         parts = RidgeParts(**common, solution=self._solution(common["estimate"], m))
         return RidgeFit(parts)
@@ -87,7 +89,7 @@ class RidgeRecord(PenalisedRecord, frozen=True):
                 loo_mse=float(self.wide.loo_mse),
             )
         assert self.gram
-        return TallRidge(
+        return (BoundedRidge if penalty.bounds else TallRidge)(
             penalty=penalty,
             selection=self.restore_selection(),
             estimate=estimate,

@@ -23,6 +23,10 @@ def penalty(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
     entries = "1 for each penalised column"
     if fit.standardize:
         entries = "each column's variance, which is the same as standardising the columns"
+    if fit.standardize == "numbers":
+        entries = "1 for each column of zeros and ones, and any other's variance"
+    if parts_of(fit).solution.penalty.weights:
+        entries += ", times the column's penalty weight"
     origin = f", chosen by {fit.error_method}" if fit.cv else ""
     yield "The penalty"
     yield (
@@ -76,6 +80,8 @@ def shrinkage(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
     terms = np.array(fit.terms)[listed]
     ols = fit.ols_coef[listed]
     ridge = fit.coef[listed]
+    if parts_of(fit).solution.penalty.bounds:
+        yield "Least squares is here fitted within the same bounds."
     yield sheet.by_coefficient({"least squares": ols, "ridge": ridge})
     is_slope = terms != fit.constant_term
     yield from _how_slopes_moved(terms[is_slope], ols[is_slope], ridge[is_slope])

@@ -9,13 +9,13 @@ design Z = [1 X y], and b's is 0 unless that column is penalised.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.coordinates import ONES, RESPONSE
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.passes import guards
@@ -159,8 +159,7 @@ class Equations:
         """The equations on these rows. `penalty` and `epsilons` go by all of [1 X y], even columns not stored."""
         design = rows.design
         coordinates = design.coordinates
-        is_unpenalized = np.isin(design.numbers, penalty.unpenalized)
-        penalty = replace(penalty, unpenalized=tuple(np.flatnonzero(is_unpenalized).tolist()))
+        penalty = penalty.take(design.numbers[PREDICTORS])
         epsilons = epsilons[design.numbers]
         moments = rows.moments()
         problem = RowProblem.of(penalty, coordinates, epsilons, moments, rows.block)
