@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.coordinates import RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.estimation import fit_statistics
@@ -96,6 +97,12 @@ class BoundedParts(OLSParts):
     @property
     def r2(self) -> float:
         return float(fit_statistics.r_squared(self.estimate.rss, self.estimate.tss_or_nan))
+
+    @property
+    def mse(self) -> float:
+        """The mean squared error on new rows: as held out, or else by GCV."""
+        y_scale = float(self.estimate.coordinates.scale[RESPONSE])
+        return self.held_out.mse if self.held_out else self.estimate.gcv / y_scale / y_scale
 
     @cached_property
     def overall(self) -> Test:

@@ -72,7 +72,7 @@ class Bounds:
         """Which values are at a bound."""
         return np.asarray((values <= self.lower) | (values >= self.upper))
 
-    def as_keyword(self, names: Sequence[str]) -> BoundsKeyword:
+    def as_keyword(self, names: list[str]) -> BoundsKeyword:
         """The value of `bounds=` that gives these bounds, for the `names` of [1 X]."""
         pairs = [
             (low if low > -math.inf else None, high if high < math.inf else None)
@@ -127,16 +127,12 @@ def bounds_factory(bounds: Any, positive: Sequence[Any] = ()) -> BoundsFor | Non
                 )
             box.lower[columns] = np.maximum(box.lower[columns], low)
             box.upper[columns] = np.minimum(box.upper[columns], high)
-        require_room(box, layout.names)
+        if (empty := np.flatnonzero(box.lower > box.upper)).size:
+            names = listing(layout.names[k] for k in empty)
+            raise LeastwiseError(f"The bounds on {names} contradict each other. Give one pair.")
         return None if box.are_open else box
 
     return bounds_for
-
-
-def require_room(bounds: Bounds, names: Sequence[str]) -> None:
-    """Raise if a column's bounds, from several sources, leave it no value."""
-    if (empty := np.flatnonzero(bounds.lower > bounds.upper)).size:
-        raise LeastwiseError(f"The bounds on {listing(names[k] for k in empty)} contradict each other. Give one pair.")
 
 
 def _checked_pair(pair: Any, subject: str) -> tuple[float, float]:
@@ -179,11 +175,11 @@ def without_inference(what: str) -> LeastwiseError:
     )
 
 
-def terms_at_bounds(bounds: Bounds | None, coef: Floats, names: Sequence[str]) -> list[str]:
+def terms_at_bounds(bounds: Bounds | None, coef: Floats, names: list[str]) -> list[str]:
     return [] if bounds is None else [names[k] for k in np.flatnonzero(bounds.are_active(coef))]
 
 
-def in_words(bounds: Bounds, coef: Floats, names: Sequence[str]) -> str:
+def in_words(bounds: Bounds, coef: Floats, names: list[str]) -> str:
     """Two sentences: what the bounds are, and which coefficients are at one."""
     keyword = bounds.as_keyword(names)
     assert keyword is not None

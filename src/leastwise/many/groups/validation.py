@@ -143,7 +143,7 @@ class _GroupValidator:
             starts=rows.rows.starts,
             folds=plan.folds_at(0, int(grams.n.max())),
             penalised=penalised,
-            standardize=penalty.standardize,
+            standardize=bool(penalty.standardize),
             first=ONES if penalty.intercept else ONES + 1,
         )
         return _GroupValidator(

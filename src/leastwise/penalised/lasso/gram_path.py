@@ -50,7 +50,11 @@ class ReducedGram:
             at_unit_norm = self.quadratic.rates.bounds
             ends = (values <= at_unit_norm.lower, values >= at_unit_norm.upper)
             penalised = np.select(ends, (self.bounds.lower, self.bounds.upper), self.bounds.clip(penalised))
-        slopes = np.tile(self.base, (len(values), 1))
+        return self.with_free(penalised)
+
+    def with_free(self, penalised: Floats) -> Floats:
+        """The scaled slopes of [1 X], from those of the unknowns."""
+        slopes = np.tile(self.base, (len(penalised), 1))
         slopes[:, self.penalised] = penalised
         slopes[:, self.free] -= penalised @ self.free_slopes
         return slopes
@@ -240,7 +244,8 @@ def _by_inverse(
     error = float64_error_bound(problem, variances)
     if not error <= FLOAT64_TOLERANCE:
         return None
-    (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
+    values = whitener @ (after_free.quadratic.target @ whitener)
+    (slopes,) = after_free.with_free(values[None] * (after_free.y_norm / after_free.norms))
     rank = len(after_free.free) + len(after_free.penalised)
     return _LeastSquares(slopes=slopes, rank=rank, df=rank, error=error)
 
