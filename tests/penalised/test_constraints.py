@@ -111,6 +111,24 @@ def test_non_negative_least_squares(shape):
         close(fit.coef, coef, atol=1e-10)
 
 
+@pytest.mark.parametrize("options", [{}, {"cv": "gcv"}, {"cv": "forward"}])
+def test_a_search_on_a_fast_gram(options):
+    X, y, _, box, _ = problem(6, n=3000, p=210)
+    fit = lw.ridge(X, y, **keywords(box), **options)
+    close(fit.coef, naive_bounded_ridge(X, y, fit.alpha, box=box), atol=1e-11)
+    close(fit.path["df"][fit.path["alpha"] == fit.alpha], [fit.df], 1e-7)
+
+
+def test_nearly_dependent_columns_keep_their_digits():
+    x = np.arange(100.0, 130.0)
+    X = np.vander(x, 7, increasing=True)[:, 1:]
+    y = np.round(1000 * np.sin(x / 5))
+    top = 2.0 ** np.floor(np.log2(abs(lw.ols(X, y).coef[-1])) - 1)
+    fit = lw.ols(X, y, bounds={5: (-top, top)})
+    assert abs(fit.coef[-1]) == top
+    close(fit.coef[:-1], lw.ols(X[:, :-1], y - fit.coef[-1] * X[:, -1]).coef, 1e-11)
+
+
 @pytest.mark.parametrize("size", [1e-150, 1e150])
 def test_bounds_in_extreme_units(size):
     X, y, _, box, _ = problem(2)

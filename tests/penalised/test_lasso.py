@@ -337,7 +337,7 @@ def test_nothing_to_fit(shape):
         ({"l1_ratio": [0.5, 1]}, "one number"),
         ({"l1_ratio": float("nan")}, "from 0 to 1"),
         ({"cv": "loo"}, "no formula"),
-        ({"alpha": 0, "positive": True}, "tiny alpha"),
+        ({"alpha": 0, "positive": True}, "bounds="),
         ({"cv": "gcv"}, "GCV then misleads"),
         ({"alpha": [0]}, "above 0"),
     ],

@@ -15,11 +15,11 @@ from leastwise.core.coordinates import RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.estimation import fit_statistics
+from leastwise.estimation.bounds import without_inference
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
 from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason, StdErrors
-from leastwise.penalised.bounds import without_inference
 
 
 @dataclass(frozen=True, eq=False)

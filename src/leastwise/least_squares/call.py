@@ -12,6 +12,7 @@ from leastwise.access import parts_of
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.spec import Role, Roles, Spec, WeightKind
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
+from leastwise.estimation.bounds import Bounds, BoundsFor, BoundsKeyword, bounds_factory, refuse_leave_one_out
 from leastwise.estimation.estimate import Estimate, over_blocks
 from leastwise.estimation.least_squares import LeastSquares, least_squares
 from leastwise.keyword_hints import with_hints
@@ -28,7 +29,6 @@ from leastwise.model.options import asks_for_many, bind_scheme, dataset_of, mode
 from leastwise.model.summary import Summary
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset
-from leastwise.penalised.bounds import Bounds, BoundsFor, BoundsKeyword, bounds_factory, refuse_leave_one_out
 from leastwise.validation.schemes import Scheme
 
 if TYPE_CHECKING:

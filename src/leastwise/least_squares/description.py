@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.core.coordinates import SLOPES
 from leastwise.errors import counted
+from leastwise.estimation.bounds import in_words
 from leastwise.least_squares import anova, tables
 from leastwise.least_squares.covariances.clustered import clustered_by
 from leastwise.least_squares.covariances.meats import HAC
@@ -22,7 +23,6 @@ from leastwise.model import notes
 from leastwise.model.covariance import Reason
 from leastwise.model.description import Description, FitCall, HeldOutError, StandardErrors
 from leastwise.passes.guards import absorb_hint
-from leastwise.penalised.bounds import in_words
 from leastwise.render.formats import number, p_value, percent
 from leastwise.render.table import Table
 from leastwise.validation import schemes
@@ -49,7 +49,8 @@ class OLSDescription(Description):
 
     @property
     def heading(self) -> str:
-        return "Weighted least squares" if self.parts.layout.spec.roles.weights else "Least squares"
+        method = "Weighted least squares" if self.parts.layout.spec.roles.weights else "Least squares"
+        return f"{method} within bounds" if self.parts.box else method
 
     @property
     def error_method(self) -> str | None:
@@ -190,10 +191,6 @@ class BoundedDescription(OLSDescription):
     """The description of least squares with an active bound."""
 
     NAME = "bounded least squares"
-
-    @property
-    def heading(self) -> str:
-        return f"{super().heading} within bounds"
 
     def caveats(self, terms: Collection[str] | None = None) -> Iterator[str]:
         yield f"There are no standard errors or tests: {tables.cause(self.parts, Reason.NOT_FINITE)}."

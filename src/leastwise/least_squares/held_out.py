@@ -13,11 +13,11 @@ from leastwise.core.coordinates import RESPONSE
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, counted, quoted
+from leastwise.estimation.bounds import Bounds, BoundsFor
 from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, least_squares
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.passes.level_sums import nesting_in_clusters, non_nested_factors
-from leastwise.penalised.bounds import Bounds, BoundsFor
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.primal import RidgeSolver
 from leastwise.validation import row_splits

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, one_of
+from leastwise.estimation.bounds import terms_at_bounds, without_inference
 from leastwise.least_squares import anova
 from leastwise.least_squares.hypotheses import joint_test
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
 from leastwise.model.fit import Fit
-from leastwise.penalised.bounds import terms_at_bounds, without_inference
 from leastwise.render.table import Table, json_ready, read_only
 
 if TYPE_CHECKING:

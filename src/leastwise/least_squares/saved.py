@@ -18,7 +18,7 @@ from leastwise.least_squares.covariances.classical import Classical, KnownVarian
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Covariance
-from leastwise.model.saved.estimate import FitRecord
+from leastwise.model.saved.estimate import BoundsRecord, FitRecord
 from leastwise.model.saved.records import (
     Count,
     Dependence,
@@ -37,7 +37,6 @@ from leastwise.model.saved.records import (
     seed_of,
 )
 from leastwise.passes.folds import RandomFolds
-from leastwise.penalised.saved import BoundsRecord
 
 _DEGREES = "degrees of freedom"
 _NEGLIGIBLE_SHARE = 1e-12  # of a variance

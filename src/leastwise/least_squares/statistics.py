@@ -14,6 +14,7 @@ from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation import fit_statistics
+from leastwise.estimation.bounds import Bounds
 from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
@@ -22,7 +23,6 @@ from leastwise.model.covariance import Covariance, Reason, StdErrors, two_sided
 from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
-from leastwise.penalised.bounds import Bounds
 from leastwise.validation.schemes import Scheme
 
 if TYPE_CHECKING:

@@ -321,10 +321,11 @@ def _spelt(key: object) -> str:
 def _method(parts: FitsParts, first: Fit) -> list[Part]:
     description = first.describe()
     singles = [parts.kind(single).describe() for single in parts.singles.values()]
+    # A member with an active bound has no standard errors, as its note says.
+    kinds = [one.nonclassical_se for one in singles if one.parts.IS_LEAST_SQUARES]
+    kind = description.nonclassical_se if description.parts.IS_LEAST_SQUARES else next(iter(kinds), None)
     sentences = [
-        *_method_sentence(
-            parts, "The standard errors", "are", description.nonclassical_se, (one.nonclassical_se for one in singles)
-        ),
+        *_method_sentence(parts, "The standard errors", "are", kind, kinds),
         *_method_sentence(parts, "The MSE", "is by", description.error_method, (one.error_method for one in singles)),
     ]
     return [" ".join(sentences)] if sentences else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -17,6 +17,7 @@ from leastwise.access import parts_of
 from leastwise.core.coordinates import ONES
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, checked_bool, one_of, option, quoted
+from leastwise.estimation.bounds import BoundsFor, as_list, named_columns
 from leastwise.model import options
 from leastwise.model.held_out_sample import with_calibration, with_sampling
 from leastwise.model.options import asks_for_many, bind_scheme, dataset_of
@@ -26,7 +27,6 @@ from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import BoundsFor, as_list, named_columns
 from leastwise.penalised.problem import Penalty, Standardize
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import Fitted, PenalisedParts
@@ -160,7 +160,7 @@ def _checked_weights(weights: Any) -> dict[Any, float]:
 class PenalisedCall(ABC):
     """A checked call of a penalised method. `cv` is as the user gave it, for messages. Only the lasso has a `net`."""
 
-    penalty_for: PenaltyFactory
+    penalty_for: Callable[[Grams], Penalty]
     cv: Any
     net: ElasticNetOptions | None = None
 
@@ -176,7 +176,7 @@ class PenalisedCall(ABC):
     @property
     def can_solve_together(self) -> bool:
         """Whether many models may be solved together as arrays, and not one by one."""
-        return not self.is_iterated
+        return True
 
     @property
     def is_iterated(self) -> bool:
@@ -196,7 +196,7 @@ class PenalisedCall(ABC):
                 kind=self.RESULT,
                 fit=partial(self._fit, search=search),
                 scheme=search.scheme,
-                search=search if self.can_solve_together and self.penalty_for.is_plain else None,
+                search=search if self.can_solve_together else None,
                 penalty_for=self.penalty_for,
                 net=self.net,
                 is_iterated=self.is_iterated,

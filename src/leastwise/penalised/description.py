@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 from leastwise.access import parts_of
 from leastwise.core.jit import Floats
 from leastwise.errors import counted, listing, option
+from leastwise.estimation.bounds import in_words
 from leastwise.model.description import Description, FitCall, HeldOutError, Plot, ReferenceFit
 from leastwise.passes.guards import USUAL_FOLDS
-from leastwise.penalised.bounds import in_words
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.formats import number

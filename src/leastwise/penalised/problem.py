@@ -28,10 +28,10 @@ from leastwise.core.ldl import LDL, NormalEquations, eliminate, read_out
 from leastwise.core.products import cross_products, gram_of
 from leastwise.design.layout import zero_or_one
 from leastwise.errors import LeastwiseError
+from leastwise.estimation.bounds import Bounds
 from leastwise.estimation.estimate import Estimate, FreeFactor, OverBlocks, exact_user_units
 from leastwise.passes import guards
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import Bounds
 
 FLOAT64_TOLERANCE = solve.TOLERANCE / 4  # the estimated relative error up to which a solver may stay in float64
 

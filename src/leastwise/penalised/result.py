@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError
+from leastwise.estimation.bounds import terms_at_bounds
 from leastwise.model.fit import Fit
-from leastwise.penalised.bounds import terms_at_bounds
 from leastwise.penalised.problem import Standardize
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.table import Table, read_only

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats
-from leastwise.model.saved.estimate import FitRecord, NotNegative
+from leastwise.model.saved.estimate import BoundsRecord, FitRecord, NotNegative
 from leastwise.model.saved.records import (
     Count,
     Dependence,
@@ -31,28 +30,10 @@ from leastwise.model.saved.records import (
 )
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.guards import MAX_FOLDS
-from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.solution import CoefficientPath, PenalisedParts
 from leastwise.validation import search
 from leastwise.validation.search import Selection
-
-
-class BoundsRecord(Record, frozen=True):
-    """The bounds on the coefficients of [1 X], which are infinite where there are none."""
-
-    lower: Packed
-    upper: Packed
-
-    @staticmethod
-    def of(bounds: Bounds | None) -> BoundsRecord | None:
-        return BoundsRecord(Packed.of(bounds.lower), Packed.of(bounds.upper)) if bounds else None
-
-    def restore(self, m: int) -> Bounds:
-        bounds = Bounds(self.lower.floats((m - 1,), "bounds"), self.upper.floats((m - 1,), "bounds"))
-        require((bounds.lower <= bounds.upper).all() and np.isfinite(bounds.clip(0.0)).all(), "bounds")
-        require(not (bounds.are_open or bounds.is_bounded[ONES]), "bounds")
-        return bounds
 
 
 class PenaltyRecord(Record, frozen=True):

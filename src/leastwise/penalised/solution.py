@@ -14,6 +14,7 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, in_syntax, option
+from leastwise.estimation.bounds import without_inference
 from leastwise.estimation.estimate import Estimate
 from leastwise.model.covariance import StdErrors
 from leastwise.model.influence import PieceInfluence
@@ -21,7 +22,6 @@ from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import without_inference
 from leastwise.penalised.problem import Penalty
 from leastwise.validation.row_splits import RowSplits
 from leastwise.validation.schemes import Scheme

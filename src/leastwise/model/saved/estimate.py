@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from leastwise.access import parts_of
+from leastwise.core.coordinates import ONES
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import LDL
 from leastwise.design.layout import Layout
+from leastwise.estimation.bounds import Bounds
 from leastwise.estimation.estimate import Estimate, FreeFactor
 from leastwise.model import intervals
 from leastwise.model.parts import FitParts
@@ -158,6 +160,23 @@ class EstimateRecord(Record, frozen=True):
             ldl=self.factor.restore(m) if self.factor else None,
             free_factor=self.free_factor.restore(coef) if self.free_factor else None,
         )
+
+
+class BoundsRecord(Record, frozen=True):
+    """The bounds on the coefficients of [1 X], which are infinite where there are none."""
+
+    lower: Packed
+    upper: Packed
+
+    @staticmethod
+    def of(bounds: Bounds | None) -> BoundsRecord | None:
+        return BoundsRecord(Packed.of(bounds.lower), Packed.of(bounds.upper)) if bounds else None
+
+    def restore(self, m: int) -> Bounds:
+        bounds = Bounds(self.lower.floats((m - 1,), "bounds"), self.upper.floats((m - 1,), "bounds"))
+        require((bounds.lower <= bounds.upper).all() and np.isfinite(bounds.clip(0.0)).all(), "bounds")
+        require(not (bounds.are_open or bounds.is_bounded[ONES]), "bounds")
+        return bounds
 
 
 class CalibrationRecord(Record, frozen=True):

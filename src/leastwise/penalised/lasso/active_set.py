@@ -21,7 +21,7 @@ import numpy as np
 from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 from leastwise.core.simd import LANES, Value, address_of, loop, vector_code
 from leastwise.core.tile import FLOAT64
-from leastwise.penalised.bounds import Bounds
+from leastwise.estimation.bounds import Bounds
 
 _ROUNDING = 2e-15  # of a gradient, relative to 1 + sum(|v|)
 _DEPENDENT = 1e-13  # a column with a smaller Schur complement is taken as spanned by the active ones
@@ -219,7 +219,7 @@ def _drop(space: Workspace, k: int, position: int, value: float) -> None:
             lower[c] = cosine * lower[c] - sine * above
 
 
-@helper
+@inlined
 def _breakpoint(space: Workspace, j: int, sign: float, direction: float) -> float:
     """The bound or zero that entry j, which has this `sign`, reaches first in a `direction`. It may be infinite."""
     if direction > 0.0:
@@ -249,7 +249,7 @@ def _move(space: Workspace, k: int, step: float) -> None:
         space.values[space.active[i]] += step * space.work[i]
 
 
-@helper
+@inlined
 def _is_held_off_zero(space: Workspace, j: int) -> bool:
     return bool(space.values[j] != 0.0 and space.signs[j] == 0.0)
 
@@ -322,14 +322,16 @@ def _worst_violator(space: Workspace, tolerance: float) -> tuple[int, float]:
     worst = _NONE
     most = tolerance
     for j in range(len(space.gradient)):
+        if space.signs[j] != 0.0 or (abs(space.gradient[j]) - space.l1[j] <= most and space.values[j] == 0.0):
+            continue
         excess = _violation(space, j)[0]
-        if excess > most and space.signs[j] == 0.0:
+        if excess > most:
             worst = j
             most = excess
     return worst, most
 
 
-@helper
+@inlined
 def _release(space: Workspace, j: int) -> tuple[float, float, float]:
     """How a held entry would leave its breakpoint: its direction, its sign on the way, and the next breakpoint."""
     direction = _violation(space, j)[1]
@@ -384,7 +386,7 @@ def _tie_tolerance(space: Workspace, j: int, l1_norm: float) -> float:
     return 0.0 if space.l2[j] > 0.0 else float(min(_TIED * (1 + l1_norm), TIED_AT_MOST * space.l1[j]))
 
 
-@helper
+@inlined
 def _is_tied(space: Workspace, j: int, l1_norm: float) -> bool:
     tie = _tie_tolerance(space, j, l1_norm)
     return bool(space.signs[j] == 0.0 and space.values[j] == 0.0 and tie > 0.0 and _violation(space, j)[0] > -tie)

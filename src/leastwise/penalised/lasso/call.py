@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError, checked_bool, in_syntax, option, quoted
+from leastwise.estimation.bounds import BoundsKeyword, as_list, bounds_factory
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, model_and_data
@@ -18,8 +19,7 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import BoundsKeyword, as_list, bounds_factory
-from leastwise.penalised.call import PenalisedCall, parse_search, penalty_factory
+from leastwise.penalised.call import PenalisedCall, PenaltyFactory, parse_search, penalty_factory
 from leastwise.penalised.lasso import fitting
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.lasso.result import LassoFit, LassoParts
@@ -131,10 +131,15 @@ def lasso(
 class _LassoCall(PenalisedCall):
     """A checked call of `lasso`."""
 
+    penalty_for: PenaltyFactory
     net: ElasticNetOptions
 
     RESULT = LassoFit
     PARTS = LassoParts
+
+    @property
+    def can_solve_together(self) -> bool:
+        return self.penalty_for.is_plain
 
     def from_rows(self, rows: Dataset, search: Search) -> Fitted[Any]:
         return fitting.from_rows(rows, search, self.penalty_for, self.net)

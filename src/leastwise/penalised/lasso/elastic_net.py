@@ -19,7 +19,7 @@ import numpy as np
 from leastwise.core.coordinates import RESPONSE, Coordinates
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.errors import LeastwiseError, option
-from leastwise.penalised.bounds import Bounds
+from leastwise.estimation.bounds import Bounds
 from leastwise.penalised.lasso import active_set
 from leastwise.penalised.problem import Penalty, out_of_range
 

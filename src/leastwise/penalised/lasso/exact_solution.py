@@ -18,9 +18,9 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL, Elimination, NormalEquations, read_out
 from leastwise.errors import LeastwiseError
+from leastwise.estimation.bounds import Bounds
 from leastwise.estimation.estimate import Estimate, residual_combinations
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.lasso.coordinate_descent import DescentSolver
 from leastwise.penalised.lasso.elastic_net import PenaltyRates
 from leastwise.penalised.lasso.gram_path import project_out_free

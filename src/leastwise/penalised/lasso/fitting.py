@@ -16,11 +16,11 @@ from leastwise.core.jit import Floats
 from leastwise.core.ldl import NormalEquations
 from leastwise.errors import LeastwiseError
 from leastwise.estimation import fit_statistics
+from leastwise.estimation.bounds import Bounds, needing_gram
 from leastwise.estimation.estimate import Estimate, OverBlocks, residual_combinations, user_units
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import Bounds, needing_gram
 from leastwise.penalised.lasso import in_memory
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, grid_down_to, inaccurate_positions
 from leastwise.penalised.lasso.exact_solution import optimum

@@ -12,8 +12,8 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import NormalEquations
+from leastwise.estimation.bounds import Bounds
 from leastwise.estimation.estimate import residual_combinations
-from leastwise.penalised.bounds import Bounds
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions, PenaltyRates, Quadratic, grid, longer_grid
 from leastwise.penalised.problem import FLOAT64_TOLERANCE, FreeBasis, Penalty, equations_and_scales, float64_error_bound
 from leastwise.penalised.ridge.primal import RidgeSolver

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.penalised.bounds import in_words
+from leastwise.estimation.bounds import in_words
 from leastwise.penalised.lasso.result import LassoFit
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.sheet import Sheet

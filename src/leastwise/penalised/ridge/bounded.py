@@ -15,11 +15,11 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
+from leastwise.estimation.bounds import needing_gram
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import needing_gram
 from leastwise.penalised.lasso.elastic_net import ElasticNetOptions
 from leastwise.penalised.lasso.fitting import LassoSolver, coefficients_along, with_bounded_least_squares
 from leastwise.penalised.lasso.gram_path import LassoPath
@@ -68,8 +68,11 @@ class BoundedRidgeSolver(LassoSolver):
         return RidgeSolver(replace(self.penalty, bounds=None))
 
     def path(self, gram: Gram, epsilons: Floats) -> BoundedPath:
+        return self.quick_path(gram, epsilons, 0.0)
+
+    def quick_path(self, gram: Gram, epsilons: Floats, least_alpha: float) -> BoundedPath:
         path = super().path(gram, epsilons)
-        plain = self._plain.spectral_path(gram, epsilons)
+        plain = self._plain.quick_path(gram, epsilons, least_alpha)
         shared = {field.name: getattr(path, field.name) for field in fields(path)}
         return replace(BoundedPath(**shared, plain=plain), error=max(path.error, plain.error))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError, one_of, option
+from leastwise.estimation.bounds import BoundsKeyword, bounds_factory, refuse_leave_one_out
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, model_and_data, require_second_pass
@@ -18,8 +19,7 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.bounds import BoundsKeyword, bounds_factory, refuse_leave_one_out
-from leastwise.penalised.call import PenalisedCall, parse_search, penalty_factory
+from leastwise.penalised.call import PenalisedCall, PenaltyFactory, parse_search, penalty_factory
 from leastwise.penalised.problem import Penalty, Standardize
 from leastwise.penalised.ridge import fitting
 from leastwise.penalised.ridge.fitting import FittedRidge
@@ -213,10 +213,15 @@ def ridge(
 class _RidgeCall(PenalisedCall):
     """A checked call of `ridge`."""
 
+    penalty_for: PenaltyFactory
     solver: Solver
 
     RESULT = RidgeFit
     PARTS = RidgeParts
+
+    @property
+    def can_solve_together(self) -> bool:
+        return self.penalty_for.is_plain and not self.is_iterated
 
     @property
     def is_iterated(self) -> bool:

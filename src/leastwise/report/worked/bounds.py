@@ -8,8 +8,8 @@ import numpy as np
 
 from leastwise.core.coordinates import PREDICTORS, RESPONSE
 from leastwise.core.jit import Floats
+from leastwise.estimation.bounds import Bounds, in_words
 from leastwise.model.excerpt import zap_small
-from leastwise.penalised.bounds import Bounds, in_words
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.sheet import Sheet
 

@@ -34,7 +34,7 @@ class Bounds:
         """No bound on any of so many columns."""
         return Bounds(np.full(count, -np.inf), np.full(count, np.inf))
 
-    @property
+    @cached_property
     def is_bounded(self) -> Bools:
         return np.asarray(np.isfinite(self.lower) | np.isfinite(self.upper))
 
@@ -53,6 +53,8 @@ class Bounds:
 
     def times(self, factors: Floats) -> Bounds:
         """The bounds on b * factors, for positive factors."""
+        if self.are_open:
+            return self
         with np.errstate(over="ignore"):
             return Bounds(self.lower * factors, self.upper * factors)
 
