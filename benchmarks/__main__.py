@@ -16,6 +16,7 @@ NAMES = (
     "small",
     "lasso",
     "imputation",
+    "constraints",
     "many",
     "sparse",
     "sql",

@@ -29,6 +29,7 @@ _EQUIVALENTS = dict.fromkeys(_PENALTY_NAMES, "alpha") | {
     "standardise": "standardize",
     "unpenalised": "unpenalized",
     "penalise_intercept": "penalize_intercept",
+    "penalty_factor": "penalty_weights",
     "conf_level": "level",
     "x": "X",
     "y": "y",  # for Y

@@ -7,6 +7,7 @@ import traceback
 from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
+from tests.differential.constraints import compare_constrained
 from tests.differential.explained import compare_explained
 from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.lasso import compare_lasso
@@ -28,6 +29,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
             compare_lasso(case)
         if can_impute(case):
             compare_imputed(case)
+        compare_constrained(case)
         if can_be_many(case):
             compare_many(case)
         if case.rows < 3_000:

@@ -10,3 +10,7 @@ def assert_lasso_agrees(data):
     assert fit.kept == right.kept
     assert fit.n_dropped == right.n_dropped
     close([*fit.coef, *fit.cv["mse"]], [*right.coef, *right.cv["mse"]], 1e-10)
+    for method in (lw.ols, lw.ridge, lw.lasso):
+        fit, right = (method("y ~ x + z + g", rows, folds="fold", bounds=(-0.5, 1)) for rows in (data, FRAME))
+        assert fit.at_bounds == right.at_bounds != []
+        close([*fit.coef, fit.mse], [*right.coef, right.mse], 1e-10)

@@ -298,3 +298,11 @@ def test_a_lasso_that_keeps_only_a_factors_interaction_still_averages_its_levels
 def test_a_gap_has_no_prediction_if_the_shares_of_the_levels_are_unknown():
     with pytest.warns(lw.LeastwiseWarning, match="not seen in training"):
         assert np.isnan(lw.ols("y ~ u:h", DATA, impute=True).predict({"u": 1.0, "h": None}))
+
+
+def test_a_bound_on_every_slope_leaves_the_indicators_free():
+    data = DATA.assign(y=-DATA.y)
+    fit = lw.ols("y ~ x + z", data, bounds=(0, None), impute=True)
+    assert fit.at_bounds == ["x"]
+    close(fit.coef, lw.ols("y ~ x + z", data, bounds={"x": (0, None)}, impute=True).coef)
+    assert fit["x(missing)"].coef < 0

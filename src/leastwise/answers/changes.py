@@ -167,7 +167,7 @@ class Changes:
         is_assumed = not function.rows.hi.any()
         if abs(value) <= self._no_change:
             value = 0.0
-        if quantity.errors is None or is_assumed or self._is_exact:
+        if quantity.errors is None or not self.parts.IS_LEAST_SQUARES or is_assumed or self._is_exact:
             return Change(value=value, p=0.0 if abs(value) > 0 else 1.0, is_assumed=is_assumed)
         df = float(quantity.errors.df[0])
         p = float(quantity.p[0])
@@ -186,7 +186,7 @@ class Changes:
         """The p-value that these terms add nothing. A method without tests gets 0 if it kept any, and otherwise 1."""
         columns = np.concatenate([term.columns for term in terms])
         columns = columns[columns < len(self.parts.estimate.coef)]  # an offset has no coefficient
-        if not isinstance(self.parts, OLSParts):
+        if not (isinstance(self.parts, OLSParts) and self.parts.IS_LEAST_SQUARES):
             return 0.0 if np.nan_to_num(self.parts.estimate.coef[columns]).any() else 1.0
         return self._joint_p(self.parts, self.parts.wald.contrasts_of(columns))
 
@@ -214,7 +214,7 @@ class Changes:
         known = np.flatnonzero(
             (blockers_of(estimate, in_coordinates(estimate, functions.rows)) == NO_COLUMN) & (functions.unknown == 0)
         )
-        if not isinstance(self.parts, OLSParts) or self._is_exact:
+        if not (isinstance(self.parts, OLSParts) and self.parts.IS_LEAST_SQUARES) or self._is_exact:
             return 0.0 if (np.abs(values_of(estimate, functions[known].rows).hi) > self._no_change).any() else 1.0
         return self._joint_p(self.parts, contrasts_of(estimate, functions[known]))
 

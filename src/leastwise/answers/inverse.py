@@ -112,7 +112,10 @@ def inverse(
 def _classical_covariance(parts: FitParts) -> Covariance:
     if not parts.IS_LEAST_SQUARES:
         remedy = in_syntax(python="lw.ols", command="leastwise ols")
-        raise LeastwiseError(f"A penalty biases the slope, so an interval for x would not cover. Fit with {remedy}.")
+        raise LeastwiseError(
+            "A penalty, an active bound or a selection of terms biases the slope, so an interval for x would not "
+            f"cover. Fit with plain {remedy}."
+        )
     covariance = parts.uncertainty("prediction")
     assert isinstance(covariance, Covariance)
     if covariance.IS_ROBUST:

@@ -15,6 +15,7 @@ from numba.core import event
 import leastwise as lw
 from leastwise.access import parts_of
 from leastwise.atomic import output_path
+from leastwise.cli.constraints import with_constraints_parsed
 from leastwise.cli.export import export
 from leastwise.cli.options import Output
 from leastwise.cli.output import check_options, present, print_json, values_at
@@ -138,7 +139,7 @@ def _fit(command: str, files: Files, formula: str, **options: Any) -> Any:
         given["cv"] = int(given["cv"]) if given["cv"].isdecimal() else given["cv"].lower()
     if "by" in given and len(given["by"]) == 1:
         (given["by"],) = given["by"]
-    return getattr(lw, command)(formula, files, **given)
+    return getattr(lw, command)(formula, files, **with_constraints_parsed(given))
 
 
 def _parse_alpha(text: str) -> float | list[float]:

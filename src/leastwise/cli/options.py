@@ -17,6 +17,10 @@ Paths = Annotated[
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
 Method = Annotated[str | None, _option("Of prediction intervals: empirical or normal.", metavar="NAME")]
 Unseen = Annotated[str, _option("For a new level: nan (default), or average.", metavar="RULE")]
+Bounds = Annotated[
+    list[str] | None,
+    _option("Bound a term's coefficients, as in area=0: or age=-1:1, or all, as in 0: alone.", metavar="TERM=LOW:HIGH"),
+]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Level = Annotated[float, _option("Of the intervals (default 0.95).", metavar="P")]
 Scale = Annotated[str, _option("Of predictions: model (default), or response to undo a transform.", metavar="NAME")]
@@ -55,6 +59,7 @@ class LeastSquaresOnly:
     ] = None
     lags: Annotated[int | None, _option("Periods over which HAC errors may be correlated.", metavar="N")] = None
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None
+    bounds: Bounds = None
     cv: Annotated[str | None, _option("Measure the held-out error: K folds, loo or forward.", metavar="K")] = None
 
 
@@ -67,8 +72,13 @@ class PenaltyOptions:
     ] = None
     rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min"
     standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True
+    standardize_numbers: Annotated[bool, _option("Scale all but the dummies.", "--standardize-numbers")] = False
     penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False
     unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None
+    penalty_weights: Annotated[
+        list[str] | None, _option("Multiply a term's penalty. May be repeated.", metavar="TERM=WEIGHT")
+    ] = None
+    bounds: Bounds = None
 
 
 @dataclass(frozen=True, kw_only=True)

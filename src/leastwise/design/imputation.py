@@ -138,6 +138,12 @@ def _twins(layout: Layout) -> Iterator[tuple[int, tuple[Variable, ...], int]]:
             yield t, tuple(variables[k] for k in replaced), positions[names]
 
 
+def indicator_columns(layout: Layout) -> list[int]:
+    """The numbers of the columns that mark gaps in numbers."""
+    twins = {twin for _, _, twin in _twins(layout)} if layout.spec.imputes else set()
+    return [column for twin in sorted(twins) for column in layout.term_columns[twin].tolist()]
+
+
 def with_twins_coded_alike(layout: Layout) -> Layout:
     """The layout in which a twin has a dummy for every level that its term has."""
     terms = list(layout.terms)

@@ -14,6 +14,7 @@ from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation import fit_statistics
+from leastwise.estimation.bounds import Bounds
 from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
@@ -35,12 +36,14 @@ _ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
 class OLSParts(FitParts):
     """The parts of a least squares fit, and the statistics that follow from them.
 
-    `log_weight` is the sum of the logs of the weights. Arrays are over the `terms`.
+    `log_weight` is the sum of the logs of the weights, and `box` has any bounds on the coefficients. Arrays are
+    over the `terms`.
     """
 
     log_weight: float
     covariance: Covariance
     held_out: HeldOut | None = None
+    box: Bounds | None = None
 
     IS_LEAST_SQUARES = True
 
@@ -66,11 +69,11 @@ class OLSParts(FitParts):
         return self.held_out.scheme if self.held_out else None
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        from leastwise.least_squares.held_out import minimum_norm_solver
+        from leastwise.least_squares.held_out import solver_within
         from leastwise.validation import reading
 
         return reading.held_out_residuals(
-            minimum_norm_solver(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
+            solver_within(self.layout, self.box), 0.0, rows, plan, splits, self.estimate.epsilons
         )
 
     @property

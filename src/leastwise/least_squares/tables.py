@@ -33,6 +33,7 @@ _WORDS = {
     Reason.UNOBSERVED: "rests on {few}",
     Reason.CANCELLED: "residuals cancel",
     Reason.TOO_FEW_GROUPS: "too few {unit}s",
+    Reason.ACTIVE_BOUND: "active bound",
 }
 _CAUSES = {
     Reason.NOT_FINITE: "the value or its derivative is not finite",
@@ -42,6 +43,7 @@ _CAUSES = {
     Reason.UNOBSERVED: "the fit follows {few} there, whatever the errors, so the residuals cannot show the uncertainty",
     Reason.CANCELLED: "the residuals cancel within each {unit}",
     Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once",
+    Reason.ACTIVE_BOUND: "a bound is active, so the estimates are not normal about the truth",
 }
 
 FEW_GROUPS = 30  # clusters or periods
@@ -141,6 +143,8 @@ def notes(parts: OLSParts) -> Iterator[str]:
 
 
 def kind_of_errors(parts: OLSParts) -> str:
+    if not parts.IS_LEAST_SQUARES:
+        return "none"
     if parts.clusters:
         return f"clustered ({parts.covariance.name})"
     return parts.covariance.name if parts.sigma2 is None else "known"

@@ -90,6 +90,7 @@ class Reason(IntEnum):
     UNOBSERVED = auto()  # the fit passes through the row, cluster or period that it rests on
     CANCELLED = auto()  # its scores add up to zero in every group
     TOO_FEW_GROUPS = auto()  # for so many restrictions
+    ACTIVE_BOUND = auto()  # the fit was held within bounds that the ordinary one breaks
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,14 @@ import msgspec
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.model.saved.estimate import FitRecord, NotNegative
+from leastwise.model.saved.estimate import BoundsRecord, FitRecord, NotNegative
 from leastwise.model.saved.records import (
     Count,
     Dependence,
     Method,
     Number,
     Packed,
+    Positive,
     Record,
     Seed,
     dependence_record,
@@ -39,9 +40,11 @@ class PenaltyRecord(Record, frozen=True):
     """A saved `Penalty`, with its alpha. `unpenalized` holds column numbers."""
 
     alpha: NotNegative
-    standardize: bool
+    standardize: bool | Literal["numbers"]
     penalize_intercept: bool
     unpenalized: tuple[Count, ...]
+    weights: tuple[Positive, ...] | None = None
+    bounds: BoundsRecord | None = None
 
 
 class RandomFoldsRecord(Record, frozen=True):
@@ -144,6 +147,8 @@ class PenalisedRecord(FitRecord, frozen=True):
             standardize=solution.penalty.standardize,
             penalize_intercept=solution.penalty.penalize_intercept,
             unpenalized=solution.penalty.unpenalized,
+            weights=solution.penalty.weights,
+            bounds=BoundsRecord.of(solution.penalty.bounds),
         )
         record = PenalisedRecord(
             **FitRecord.common_fields(parts),
@@ -162,11 +167,14 @@ class PenalisedRecord(FitRecord, frozen=True):
     def restore_penalty(self) -> Penalty:
         require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
         require(all(column < self.layout.width - 1 for column in self.penalty.unpenalized), "penalty")
+        require(self.penalty.weights is None or len(self.penalty.weights) == self.layout.width - 1, "penalty")
         return Penalty(
             intercept=self.layout.intercept,
             standardize=self.penalty.standardize,
             penalize_intercept=self.penalty.penalize_intercept,
             unpenalized=self.penalty.unpenalized,
+            weights=self.penalty.weights,
+            bounds=self.penalty.bounds.restore(self.layout.width) if self.penalty.bounds else None,
         )
 
     def restore_ols_coef(self) -> Floats | None:

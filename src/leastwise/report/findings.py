@@ -15,6 +15,7 @@ from leastwise.core.coordinates import PREDICTORS
 from leastwise.design.layout import Layout
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, listing, option
+from leastwise.least_squares.bounded import BoundedParts
 from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.description import Description
 from leastwise.model.parts import FitParts
@@ -214,11 +215,11 @@ def _abridged(
 
 
 def _why_no_findings(parts: FitParts) -> str | None:
-    """The reason why a penalised fit gets no findings, or None if it may have them.
+    """The reason why a penalised or bounded fit gets no findings, or None if it may have them.
 
     It has no tests, so it must show that it predicts: n log(the mean's MSE / the model's) must exceed `_LEAST_GAIN`.
     """
-    if not isinstance(parts, PenalisedParts) or parts.estimate.is_constant:
+    if not isinstance(parts, PenalisedParts | BoundedParts) or parts.estimate.is_constant:
         return None
     estimate = parts.estimate
     if math.isnan(parts.mse):

@@ -256,7 +256,7 @@ class PenaltiesRecord(Record, frozen=True):
             for selection in selections
         ]
         return PenaltiesRecord(
-            standardize=penalty.standardize,
+            standardize=bool(penalty.standardize),
             penalize_intercept=penalty.penalize_intercept,
             unpenalized=penalty.unpenalized,
             rule=first.rule.value,
