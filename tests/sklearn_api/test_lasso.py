@@ -56,7 +56,7 @@ def test_partial_fit_equals_the_full_fit(make):
     close(make().partial_fit(X[:33], y[:33]).partial_fit(X[33:], y[33:]).coef_, make().fit(X, y).coef_)
 
 
-@pytest.mark.parametrize(("estimator", "message"), [(LassoCV(alphas=50), "not its size"), (Lasso([1, 2]), "LassoCV")])
+@pytest.mark.parametrize(("estimator", "message"), [(LassoCV(alphas=0), "whole number"), (Lasso([1, 2]), "LassoCV")])
 def test_refusals(estimator, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         estimator.fit(X, y)

@@ -1,9 +1,11 @@
-"""What the scikit-learn estimators share: validation, targets, `partial_fit`, prediction and folds."""
+"""What the scikit-learn estimators share: validation, targets, `partial_fit`, prediction, pickles and folds."""
 
 from __future__ import annotations
 
+import copy
+import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar, Self, overload
@@ -16,7 +18,7 @@ from leastwise.core.coordinates import ONES, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.spec import Role
 from leastwise.design.terms.numeric import NumericTerm
-from leastwise.errors import LeastwiseError, missing_extra
+from leastwise.errors import LeastwiseError, listing, missing_extra, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.formula.syntax import Name
 from leastwise.many.binding import with_response
@@ -37,9 +39,11 @@ from leastwise.sources.sparse import validated
 from leastwise.validation.search import Curve
 
 try:
+    from sklearn import get_config, linear_model
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
     from sklearn.model_selection import LeaveOneOut, check_cv
     from sklearn.utils import check_random_state
+    from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
@@ -48,6 +52,10 @@ except ImportError as error:
 _SEEDS = 2**31
 _NO_FOLD = -1
 _FEW_CELLS = 2**18
+_LEFT_OUT_OF_PICKLE = (
+    "This estimator was pickled without result_, the full fit and its sums. Fit it again. To keep them, give "
+    "pickle_result=True before pickling."
+)
 
 
 class Results(Sequence[Any]):
@@ -81,7 +89,7 @@ class Results(Sequence[Any]):
         return np.array([value[k] if isinstance(self.holders[k], Fits) else value for k, value in enumerate(by_target)])
 
     def curves(self) -> list[Curve]:
-        """Each target's cross-validation curve, with its `mse` in the units of y squared."""
+        """Each target's cross-validation curve, with its `mse` and `by_fold` in the units of y squared."""
         curves = []
         for k, holder in enumerate(self.holders):
             run = parts_of(holder).joint_fit_at(k) if isinstance(holder, Fits) else None
@@ -95,7 +103,8 @@ class Results(Sequence[Any]):
                 curve = parts.solution.selection.curve
                 scale = parts.estimate.coordinates.scale[RESPONSE]
             assert curve
-            curves.append(replace(curve, mse=curve.mse / scale / scale))
+            by_fold = None if curve.by_fold is None else curve.by_fold / scale / scale
+            curves.append(replace(curve, mse=curve.mse / scale / scale, by_fold=by_fold))
         return curves
 
     def coefficients(self, *, intercept: bool) -> Floats:
@@ -132,6 +141,7 @@ class Targets:
     arguments: list[tuple[Any, ...]]
     options: dict[str, Any]
     is_wide: bool = False  # whether X is dense, and has so many columns that ridge would work from its rows
+    sample: Sample | None = None  # the rows, unless they were summed for `partial_fit`
 
     def fitted(self, call: Callable[..., Any], **keywords: Any) -> Results:
         """Fit every target by `call`, which is `ols`, `ridge` or `lasso`. Raise if any cannot be fitted."""
@@ -197,19 +207,19 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(_SEEDS))
 
 
-def fold_keywords(cv: Any, random_state: Any, X: Any, y: Any, groups: Any) -> dict[str, Any]:
+def fold_keywords(cv: Any, random_state: Any, X: Any, y: Any, for_splitter: dict[str, Any]) -> dict[str, Any]:
     """The leastwise keywords for scikit-learn's `cv`: a number of folds, a word, a splitter, or some splits."""
     if isinstance(cv, Integral | str):
-        if groups is not None:
+        if for_splitter["groups"] is not None:
             raise LeastwiseError(f"cv={cv!r} would ignore groups. Give a splitter that uses them, such as GroupKFold.")
         return {"cv": cv} if isinstance(cv, str) else {"cv": cv, "seed": seed_of(random_state)}
     if isinstance(cv, LeaveOneOut) and len(y) > guards.MAX_FOLDS:
         return {"cv": "loo"}
     splitter = check_cv(cv)
-    labels = _fold_labels(splitter.split(X, y, groups), len(y))
+    labels = _fold_labels(splitter.split(X, y, **for_splitter), len(y))
     if labels is not None:
-        return {"folds": labels}
-    return {"cv": list(islice(splitter.split(X, y, groups), guards.MAX_FOLDS + 1))}
+        return {"folds": labels + 10 ** len(str(labels.max()))}  # of one length, since folds are sorted as text
+    return {"cv": list(islice(splitter.split(X, y, **for_splitter), guards.MAX_FOLDS + 1))}
 
 
 def _fold_labels(splits: Iterable[tuple[Any, Any]], n: int) -> Ints | None:
@@ -227,11 +237,12 @@ def _fold_labels(splits: Iterable[tuple[Any, Any]], n: int) -> Ints | None:
 
 @dataclass(frozen=True)
 class Sample:
-    """The arguments of a fit, as scikit-learn validated them."""
+    """The arguments of a fit, as scikit-learn validated them, and the keywords that go to a scorer."""
 
     X: Any
     y: Any
     weights: Floats | None
+    for_scorer: dict[str, Any] = field(default_factory=dict)
 
     @property
     def targets(self) -> Any:
@@ -254,10 +265,20 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     """The base of the estimators. A subclass gives `_fit_all`, which fits every target."""
 
     fit_intercept: bool
+    pickle_result: bool | str
+
+    _LAZY: ClassVar[tuple[str, ...]] = ()  # the fitted attributes that are computed from `result_` when first read
+    _was_added_to = False  # whether the last fit was by `partial_fit`
 
     # What a y of shape (n, 1) gives. scikit-learn's estimators differ in this, and each of ours follows its namesake.
     _FLAT_COEF: ClassVar[bool] = True
     _SCALAR_INTERCEPT: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Make each public estimator an instance of its namesake, which RANSACRegressor, for one, looks for."""
+        super().__init_subclass__(**keywords)
+        if cls.__module__ == "leastwise.sklearn" and hasattr(linear_model, cls.__name__):
+            getattr(linear_model, cls.__name__).register(cls)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit afresh. As in scikit-learn, NaN is refused."""
@@ -266,12 +287,15 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     def _fit_afresh(self, sample: Sample, folds: dict[str, Any]) -> Self:
         options = {"weights": sample.weights, "intercept": self.fit_intercept} | folds
         is_wide = not issparse(sample.X) and sample.X.shape[1] >= max(len(sample.y), WIDE_FROM)
-        targets = Targets(sample.targets.shape[1], [(self._named(sample.X), sample.targets)], options, is_wide=is_wide)
-        return self._store(self._fit_all(targets), sample.y.ndim)
+        arguments = [(self._named(sample.X), sample.targets)]
+        targets = Targets(sample.targets.shape[1], arguments, options, is_wide=is_wide, sample=sample)
+        return self._store(self._fit_all(targets), sample.y.ndim, is_added=False)
 
     @available_if(lambda self: self._can_continue())  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The outcome equals `fit` on these and all the earlier ones."""
+        if "coef_" in vars(self) and not hasattr(self, "result_"):
+            raise LeastwiseError(f"partial_fit has nothing to add to. {_LEFT_OUT_OF_PICKLE}")
         earlier = self._results() if hasattr(self, "result_") else None
         sample = self._validated(X, y, sample_weight, reset=not earlier)
         count = sample.targets.shape[1]
@@ -285,7 +309,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         options |= {"weights": weights, "intercept": self.fit_intercept}
         fitting = {} if cv is None else {"cv": cv}
         targets = with_more_rows(earlier, self._named(sample.X), sample.targets, options, fitting)
-        return self._store(self._fit_all(targets), sample.y.ndim)
+        return self._store(self._fit_all(targets), sample.y.ndim, is_added=True)
 
     def predict(self, X: Any) -> Any:
         """The predictions, X @ coef_.T + intercept_."""
@@ -298,20 +322,50 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         tags.input_tags.sparse = True
         return tags
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "result_" and "coef_" in vars(self):
+            raise AttributeError(_LEFT_OUT_OF_PICKLE)
+        return object.__getattribute__(self, name)  # which fails again, in its own words
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy keeps `result_`, which a pickle may not."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if hasattr(self, "result_") and self._can_continue():
+        if "result_" not in state:
+            return state
+        state |= {name: getattr(self, name) for name in self._LAZY if hasattr(self, name)}
+        if not (self._was_added_to if self.pickle_result == "auto" else self.pickle_result):
+            del state["result_"]
+        elif self._can_continue():
             state["_sums"] = {holder: pickling.sums_of(holder) for holder in dict.fromkeys(self._results().holders)}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: value for name, value in state.items() if name != "_sums"})
+        # An older pickle lacks the newer arguments.
+        arguments = inspect.signature(type(self)).parameters
+        defaults = {name: each.default for name, each in arguments.items() if each.default is not each.empty}
+        super().__setstate__(defaults | {name: value for name, value in state.items() if name != "_sums"})
         if "_sums" in state:
             whole = {holder: pickling.with_sums(holder, sums) for holder, sums in state["_sums"].items()}
             results = Results([whole[holder] for holder in self._results().holders])
             self.result_: Any = results if isinstance(self.result_, Results) else results[0]
 
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()` as attributes, unchecked and unchanged, as scikit-learn requires."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
     def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
+        if self.pickle_result not in ("auto", True, False):
+            raise LeastwiseError(f'pickle_result is {quoted(self.pickle_result)}. Give True, False or "auto".')
         if reset and _is_ready(X, dimensions=2) and _is_ready(y, dimensions=1) and len(X) == len(y):
             self.n_features_in_ = X.shape[1]
             self.__dict__.pop("feature_names_in_", None)
@@ -334,7 +388,10 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         numbers = X.view(np.uint8) if X.dtype == np.bool_ else X
         return dict(zip(self.feature_names_in_, numbers.T, strict=True))
 
-    def _store(self, results: Results, y_dimensions: int) -> Self:
+    def _store(self, results: Results, y_dimensions: int, *, is_added: bool) -> Self:
+        for name in self._LAZY:
+            self.__dict__.pop(name, None)
+        self._was_added_to = is_added
         self.result_ = results[0] if y_dimensions == 1 else results
         coef = results.coefficients(intercept=self.fit_intercept)
         is_column = y_dimensions > 1 and len(results) == 1
@@ -346,6 +403,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         return self
 
     def _results(self) -> Results:
+        if "coef_" not in vars(self):
+            check_is_fitted(self)
         return self.result_ if isinstance(self.result_, Results) else Results([self.result_])
 
     def _can_continue(self) -> bool:
@@ -361,13 +420,38 @@ class CrossValidated(Linear):
     cv: Any
     random_state: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit afresh. `groups` goes to a splitter such as GroupKFold."""
+    # It is the splitter that asks for groups, so those that are meant for an outer search are not sent here.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        """Fit afresh. `groups` goes to a splitter such as GroupKFold, and `params` where they are routed."""
         sample = self._validated(X, y, sample_weight, reset=True)
         if len(sample.y) < FEWEST_UNITS:
             raise LeastwiseError("Choosing alpha needs two rows or more, and there is 1 sample.")
         cv = self._default_cv(sample.X) if self.cv is None else self.cv
-        return self._fit_afresh(sample, fold_keywords(cv, self.random_state, sample.X, sample.y, groups))
+        for_splitter = {"groups": groups}
+        for_scorer = {} if sample.weights is None else {"sample_weight": sample.weights}
+        if get_config()["enable_metadata_routing"]:
+            given = {name: value for name, value in (for_splitter | for_scorer).items() if value is not None}
+            routed = process_routing(self, "fit", **given, **params)
+            for_splitter |= routed.splitter.split
+            for_scorer = dict(routed.scorer.score)
+        elif params:
+            raise LeastwiseError(
+                f"fit was given {listing(params)}, which only metadata routing can pass on. Leave that out, or call "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        folds = fold_keywords(cv, self.random_state, sample.X, sample.y, for_splitter)
+        return self._fit_afresh(replace(sample, for_scorer=for_scorer), folds)
+
+    def get_metadata_routing(self) -> Any:
+        """The router that sends the metadata of `fit` to the splitter and the scorer."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        return router.add(scorer=self._scorer(), method_mapping=MethodMapping().add(caller="fit", callee="score"))
+
+    def _scorer(self) -> Any:
+        return None
 
     def _can_continue(self) -> bool:
         return isinstance(self.cv, Integral) or self.cv == "gcv"
