@@ -72,9 +72,17 @@ def test_positive(columns, intercept, target):
     close(LinearRegression(**options).fit(columns, target, W).coef_, theirs.coef_, 1e-8)
     parts = LinearRegression(**options).partial_fit(columns[:80], target[:80], W[:80])
     close(parts.partial_fit(columns[80:], target[80:], W[80:]).coef_, theirs.coef_, 1e-8)
-    net = linear_model.ElasticNet(5 / W.sum(), l1_ratio=1e-12, **options, **TIGHT).fit(columns, target, W)
+    # Ridge is least squares with a row more for each column.
+    x, z = (((each - np.average(each, axis=0, weights=W) * intercept).T * np.sqrt(W)).T for each in (columns, target))
+    rows = np.vstack([x, np.sqrt(5) * np.eye(x.shape[1])]), np.concatenate([z, 0 * z[: x.shape[1]]])
+    right = linear_model.LinearRegression(positive=True, fit_intercept=False).fit(*rows).coef_
     for given in (columns, scipy.sparse.csr_array(columns)):
-        close(Ridge(5, **options).fit(given, target, W).coef_, net.coef_, 1e-7)
+        close(Ridge(5, **options).fit(given, target, W).coef_, right, 1e-8)
+
+
+def test_positive_holds_for_aliased_columns():
+    model = LinearRegression(positive=True).fit(X[:, [0, 0]] * [1, -3], 2 * X[:, 0])
+    close(model.coef_, [2, 0])
 
 
 def test_the_names_of_solvers():
@@ -157,6 +165,7 @@ def test_a_scorer_meets_the_same_folds_and_weights():
         (RidgeCV(cv=3, scoring=MAE, alpha_per_target=True), "alpha_per_target with scoring"),
         (RidgeCV(GRID, scoring=lambda model, X, y: 0), "scoring takes no sample_weight"),
         (RidgeCV(GRID, scoring=lambda model, X, y, sample_weight: np.nan), "NaN at every alpha"),
+        (Lasso(0, positive=True), "use LinearRegression"),
         (LassoCV(eps=0), "eps is"),
         (LassoCV(alphas=10**9), "over 10,000"),
         (ElasticNetCV(alphas=5, l1_ratio=0), "l1_ratio above 0"),

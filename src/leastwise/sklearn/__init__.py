@@ -247,6 +247,12 @@ class _L1Penalised(Linear):
         """`coef_` as a sparse matrix."""
         return csr_matrix(np.atleast_2d(self.coef_))
 
+    def _fitted(self, targets: Targets, alpha: Any, l1_ratio: float) -> Results:
+        if self.positive is True and alpha is not None and not np.all(alpha):
+            raise LeastwiseError("positive=True needs an alpha above 0. For 0, use LinearRegression(positive=True).")
+        options = {"l1_ratio": l1_ratio, "positive": self.positive, "standardize": self.standardize}
+        return targets.fitted(lasso, alpha=alpha, **options)
+
     def _store(self, results: Results, y_dimensions: int, *, is_added: bool) -> Self:
         self.n_iter_ = 1 if len(results) == 1 else [1] * len(results)  # each target is solved once, to the end
         return super()._store(results, y_dimensions, is_added=is_added)
@@ -282,8 +288,7 @@ class ElasticNet(_L1Penalised):
         require_few_alphas(self.alpha)
         if self.alpha is None or np.ndim(self.alpha):
             raise LeastwiseError(f"alpha needs one number. To search, use {type(self).__name__}CV.")
-        options = {"l1_ratio": self.l1_ratio, "positive": self.positive, "standardize": self.standardize}
-        return targets.fitted(lasso, alpha=self.alpha, **options)
+        return self._fitted(targets, self.alpha, self.l1_ratio)
 
 
 class Lasso(ElasticNet):
@@ -354,11 +359,7 @@ class ElasticNetCV(_L1Penalised, CrossValidated):
         ratios = np.ravel(self.l1_ratio).astype(np.float64)
         is_given = not (self.alphas is None or isinstance(self.alphas, Integral))
         grids = [np.ravel(self.alphas)] * len(ratios) if is_given else self._grids(targets, ratios)
-        options = {"positive": self.positive, "standardize": self.standardize}
-        by_ratio = [
-            targets.fitted(lasso, l1_ratio=ratio, alpha=grid, **options)
-            for ratio, grid in zip(ratios.tolist(), grids, strict=True)
-        ]
+        by_ratio = [self._fitted(targets, grid, ratio) for ratio, grid in zip(ratios.tolist(), grids, strict=True)]
         best = np.argmin([each.figures("mse") for each in by_ratio], axis=0)
         results = Results([by_ratio[ratio].holders[target] for target, ratio in enumerate(best)])
         by_target = zip(*(each.curves() for each in by_ratio), strict=True)

@@ -57,7 +57,7 @@ def duality_gap(fit: LassoFit) -> float:
 
 
 def search_paths(by_ratio: Sequence[Curve], *, is_grid_given: bool) -> tuple[Floats, Floats]:
-    """`alphas_`, (ratios, alphas), and `mse_path_`, (ratios, alphas, folds), without any axis of one ratio or fold.
+    """`alphas_`, (ratios, alphas), and `mse_path_`, (ratios, alphas, folds), squeezed as in scikit-learn.
 
     The alphas fall. A search that stopped early is padded with NaN, and a grid that was given is listed once.
     """

@@ -107,9 +107,12 @@ class Results(Sequence[Any]):
             curves.append(replace(curve, mse=curve.mse / scale / scale, by_fold=by_fold))
         return curves
 
-    def coefficients(self, *, intercept: bool) -> Floats:
-        """The (targets, 1 + features) coefficients. Of all slopes that fit equally well, these have least norm."""
-        coef = self.figures("coef")
+    def coefficients(self, *, intercept: bool, positive: bool) -> Floats:
+        """The (targets, 1 + features) coefficients. Of all slopes that fit equally well, these have least norm.
+
+        Those could be negative, so in a `positive` fit an aliased column gets 0.
+        """
+        coef = np.nan_to_num(self.figures("coef")) if positive else self.figures("coef")
         if not intercept:
             coef = np.insert(coef, ONES, 0.0, axis=1)
         is_aliased = np.isnan(coef)
@@ -393,7 +396,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
             self.__dict__.pop(name, None)
         self._was_added_to = is_added
         self.result_ = results[0] if y_dimensions == 1 else results
-        coef = results.coefficients(intercept=self.fit_intercept)
+        coef = results.coefficients(intercept=self.fit_intercept, positive=getattr(self, "positive", False))
         is_column = y_dimensions > 1 and len(results) == 1
         is_flat = y_dimensions == 1 or (is_column and self._FLAT_COEF)
         is_scalar = y_dimensions == 1 or (is_column and self._SCALAR_INTERCEPT)
