@@ -84,6 +84,6 @@ def test_partial_fit_from_fewer_rows_than_columns():
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge(), RidgeCV(GRID), Lasso(0.1)], ids=repr)
 def test_a_pickle_is_a_few_times_the_coefficients(model):
     X, Y = targets(300, 60, 100)
-    saved = pickle.dumps(model.fit(X, Y))
+    saved = pickle.dumps(model.set_params(pickle_result=True).fit(X, Y))
     assert len(saved) < 16 * model.coef_.nbytes  # where a Gram for each target would be 120 times
     close(pickle.loads(saved).result_[7].coef, model.result_[7].coef, 0)

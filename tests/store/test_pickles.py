@@ -53,7 +53,7 @@ def test_a_summary():
 @pytest.mark.parametrize("targets", [y, Y[:, :2], Y], ids=["one", "few", "many"])
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge(), RidgeCV(cv=4), LassoCV(cv=4)], ids=repr)
 def test_an_unpickled_estimator_takes_more_rows(model, targets):
-    first = copy.deepcopy(model).fit(X[:80], targets[:80])
+    first = copy.deepcopy(model).set_params(pickle_result=True).fit(X[:80], targets[:80])
     again = unpickled(first)
     close(again.predict(X), first.predict(X), 0)
     close(again.partial_fit(X[80:], targets[80:]).coef_, first.partial_fit(X[80:], targets[80:]).coef_, 1e-12)

@@ -36,7 +36,7 @@ class Losses:
     """Each candidate's held-out MSE and its standard errors, for y as the estimate scales it.
 
     `units` counts the folds or rows held out. For K folds, `wins` counts those in which a candidate beats the
-    reference.
+    reference, and `by_fold` is the (folds, candidates) MSE.
     """
 
     units: int
@@ -44,6 +44,7 @@ class Losses:
     se: Floats
     gap_se: Floats
     wins: Ints | None = None
+    by_fold: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,10 +93,10 @@ class LossSums:
 
 
 def pooled_over_folds(mse: Floats, weights: Floats, reference: int) -> Losses:
-    """Average the (folds, candidates) `mse` by the folds' total `weights`. `mse` is overwritten."""
+    """Average the (folds, candidates) `mse` by the folds' total `weights`."""
     wins = np.count_nonzero(mse < mse[..., [reference]], axis=-2)
-    sums = LossSums.of(mse, weights / weights.max(axis=-1, keepdims=True), reference)
-    return replace(sums.averaged(reference), wins=wins)
+    sums = LossSums.of(mse.copy(), weights / weights.max(axis=-1, keepdims=True), reference)
+    return replace(sums.averaged(reference), wins=wins, by_fold=mse)
 
 
 def values_at_alphas(values: Floats, falling: Floats, alphas: Floats) -> Floats:

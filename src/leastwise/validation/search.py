@@ -49,7 +49,7 @@ class Curve:
 
     `folds` counts the folds or rows held out. `ols_mse` is least squares on the same folds, NaN where it has no unique
     fit; `gap_se` is the standard error of each alpha's difference from it. For K folds, `wins` counts those in which
-    each alpha's error is below that of least squares.
+    each alpha's error is below that of least squares, and `by_fold`, which is not saved, is the (folds, alphas) MSE.
     """
 
     scheme: Scheme
@@ -60,6 +60,7 @@ class Curve:
     ols_mse: float
     gap_se: Floats
     wins: Ints | None = None
+    by_fold: Floats | None = None
 
     def chosen(self, rule: AlphaRule) -> int:
         """The position in `alphas` that the rule chooses."""
@@ -102,6 +103,7 @@ def _curve_along(validator: Validator, scheme: Scheme, alphas: Floats) -> tuple[
         ols_mse=float(losses.mse[ols]) if assessment.has_ols else np.nan,
         gap_se=losses.gap_se[grid],
         wins=None if losses.wins is None else losses.wins[grid],
+        by_fold=None if losses.by_fold is None else losses.by_fold[:, grid],
     )
     return curve, assessment.error
 
