@@ -1,0 +1,1 @@
+"""Variable selection: best subsets, and forward and backward stepwise selection."""
