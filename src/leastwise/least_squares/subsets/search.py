@@ -206,10 +206,12 @@ def _fitted(problem: NormalEquations, terms: Terms, members: Bools) -> Iterator[
 def forward(root: Floats, widths: Ints, needs: Bools, max_size: int) -> Bools:
     """Forward selection: add the term that lowers the RSS most for each of its columns. Arguments as `best_subsets`."""
     vectors = root.T.copy()
+    wider, parts = needs.nonzero()
     models = [np.zeros(len(widths), np.bool_)]
     while True:
         chosen = models[-1]
-        is_allowed = ~chosen & ~(needs & ~chosen).any(axis=1) & (widths <= max_size - widths @ chosen)
+        is_allowed = ~chosen & (widths <= max_size - widths @ chosen)
+        is_allowed[wider[~chosen[parts]]] = False
         if not is_allowed.any():
             return np.array(models)
         models.append(chosen ^ _project_out(vectors, widths, is_allowed, sign=1))
@@ -222,19 +224,25 @@ def backward(root: Floats, widths: Ints, needs: Bools, max_size: int) -> Bools:
     """
     from scipy.linalg import lapack
 
-    vectors = np.vstack([lapack.dtrtri(root[PREDICTORS, PREDICTORS])[0], root[PREDICTORS, RESPONSE]])
+    inverse = lapack.dtrtri(root[PREDICTORS, PREDICTORS])[0]
+    vectors = np.ascontiguousarray(np.vstack([inverse, root[PREDICTORS, RESPONSE]]))
+    wider, parts = needs.nonzero()
     models = [np.ones(len(widths), np.bool_)]
     while (chosen := models[-1]).any():
-        models.append(chosen ^ _project_out(vectors, widths, chosen & ~needs[chosen].any(axis=0), sign=-1))
+        is_allowed = chosen.copy()
+        is_allowed[parts[chosen[wider]]] = False
+        models.append(chosen ^ _project_out(vectors, widths, is_allowed, sign=-1))
     return np.array([chosen for chosen in reversed(models) if widths @ chosen <= max_size])
 
 
 def _project_out(vectors: Floats, widths: Ints, is_allowed: Bools, sign: int) -> Bools:
     """Take one step of modified Gram-Schmidt in place, and return the term that it took, as a mask.
 
-    Each term has `widths` rows of `vectors`, and the last is y. The step takes the allowed term on which y's squared
-    projection for each column, times `sign`, is greatest.
+    Each term has `widths` rows of the contiguous `vectors`, and the last is y. The step takes the allowed term on which
+    y's squared projection for each column, times `sign`, is greatest.
     """
+    from scipy.linalg import blas
+
     starts = widths.cumsum() - widths
 
     def basis_of(term: int) -> Floats:
@@ -242,11 +250,10 @@ def _project_out(vectors: Floats, widths: Ints, is_allowed: Bools, sign: int) ->
         return np.asarray(rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T)[0].T)
 
     allowed = np.flatnonzero(is_allowed)
-    first_rows = vectors[starts[allowed]]
-    gains = np.square(first_rows @ vectors[RESPONSE]) / np.einsum("ij,ij->i", first_rows, first_rows)
+    gains = np.square(vectors @ vectors[RESPONSE])[starts[allowed]] / np.vecdot(vectors, vectors)[starts[allowed]]
     for k in np.flatnonzero(widths[allowed] > 1):
         gains[k] = np.square(basis_of(allowed[k]) @ vectors[RESPONSE]).mean()
     term = allowed[np.argmax(sign * gains)]
-    basis = basis_of(term)
-    vectors -= vectors @ basis.T @ basis
+    for direction in basis_of(term):
+        blas.dger(-1.0, direction, vectors @ direction, a=vectors.T, overwrite_a=True)
     return np.asarray(np.arange(len(widths)) == term)
