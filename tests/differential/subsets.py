@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 import leastwise as lw
 from tests.batches import batches_of
 from tests.differential import cases, naive, sources
