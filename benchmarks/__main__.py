@@ -17,6 +17,7 @@ NAMES = (
     "lasso",
     "imputation",
     "constraints",
+    "subsets",
     "many",
     "sparse",
     "sql",

@@ -29,6 +29,12 @@ NEW.loc[::10, "g"] = "unseen"
 X, Y = DATA[["x", "z"]].to_numpy(), DATA.y.to_numpy()
 NAMES_THE_DATA = {"formula", "data", "X", "y", "path"}  # without which there is no result to change
 
+# These only tune scikit-learn's solvers or a pickle, as docs/scikit-learn.md says. tests/sklearn_api covers them.
+LEAVES_THE_FIT_ALONE = {
+    *("copy_X", "gcv_mode", "max_iter", "n_jobs", "precompute", "selection", "tol", "verbose", "warm_start"),
+    "pickle_result",
+}
+
 # A value other than the default. A key such as "ols.cv" is for that call alone.
 VALUES = {
     "adjust": "none",
@@ -42,7 +48,9 @@ VALUES = {
     "cluster": "t",
     "coef": np.arange(2.0),
     "column": 1,
+    "components": 2,
     "cov": "HC3",
+    "criterion": "cv",
     "cv": 3,
     "dates": "dmy",
     "decimal": ",",
@@ -50,6 +58,7 @@ VALUES = {
     "digits": 2,
     "elide": True,
     "encoding": "cp1252",
+    "eps": 0.1,
     "equals": [0.1],
     "factor": "h",
     "fit_intercept": False,
@@ -66,11 +75,14 @@ VALUES = {
     "labels": {"x": "length"},
     "lags": 2,
     "level": 0.8,
+    "max_size": 2,
     "method": "normal",
+    "subsets.method": "forward",
     "ols.method": "empirical",
     "missing": [3],
     "most": 2,
     "n": 20,
+    "n_alphas": 7,
     "name": "price",
     "names": ["one", "two"],
     "penalize_intercept": True,
@@ -82,6 +94,7 @@ VALUES = {
     "replicates": 3,
     "rule": "1se",
     "scale": "response",
+    "scoring": "r2",
     "seed": 1,
     "separator": "space",
     "sheet": "second",
@@ -89,6 +102,7 @@ VALUES = {
     "skip": 2,
     "solver": "iterative",
     "stars": True,
+    "store_cv_results": True,
     "time": "t",
     "title": "Lengths",
     "type": 3,
@@ -121,6 +135,7 @@ COMPANIONS = {
     "errors.method": {"level": 0.5},
     "simulate.n": {"X": X[:, :1]},
     "simulate.seed": {},
+    "subsets.seed": {"criterion": "cv"},
     **{f"write_predictions.{name}": {"interval": "prediction"} for name in ("level", "method", "weights")},
 }
 # A file's options describe it, so each is tried on a file that it bears on.
@@ -222,7 +237,7 @@ def use_estimator(name, _folder, **keywords):
 
 def public_calls():
     """For each: its name, the function whose keywords these are, and how to use it."""
-    for name in ("ols", "ridge", "lasso", "summarize", "simulate", "compare"):
+    for name in ("ols", "ridge", "lasso", "subsets", "pcr", "summarize", "simulate", "compare"):
         yield name, getattr(lw, name), partial(use_function, name)
     yield "render", lw.Table.render, partial(use_function, "render")
     yield "sample_lines", plots.sample_lines, partial(use_function, "plots.sample_lines")
@@ -232,14 +247,20 @@ def public_calls():
             if not name.startswith("_") and method.__module__.startswith("leastwise"):
                 yield f"{kind}.{name}", method, partial(use_method, "absorbed" if name == "effects" else kind, name)
         for name in plots.__all__:
-            if kind != "many" and name != "sample_lines":
+            if kind != "many" and name not in ("sample_lines", "subsets"):
                 yield f"{kind}.plots.{name}", getattr(plots, name), partial(use_method, kind, f"plots.{name}")
     for name in sklearn.__all__:
         yield f"sklearn.{name}", getattr(sklearn, name), partial(use_estimator, name)
 
 
+def acting(name, call):
+    """The keywords that must act. Only a search has anything for an estimator's `random_state` to seed."""
+    exempt = LEAVES_THE_FIT_ALONE | (set() if name.endswith("CV") else {"random_state"})
+    return [each for each in keywords_of(call) if not (name.startswith("sklearn.") and each in exempt)]
+
+
 CASES = [
-    *((name, keyword, use) for name, call, use in public_calls() for keyword in keywords_of(call)),
+    *((name, keyword, use) for name, call, use in public_calls() for keyword in acting(name, call)),
     *(("read", keyword, partial(use_file, keyword)) for keyword in keywords_of(lw.read)),
 ]
 
@@ -252,7 +273,8 @@ def seen(result):
         pyplot.close("all")
         return seen([result.get_label(), lines, shapes])
     if isinstance(result, BaseEstimator):
-        return seen([getattr(result, name, None) for name in ("coef_", "alpha_", "best_score_", "mse_path_")])
+        names = ("coef_", "alpha_", "best_score_", "mse_path_", "cv_results_")
+        return seen([getattr(result, name, None) for name in names])
     if isinstance(result, list):
         return [seen(each) for each in result]
     if isinstance(result, np.ndarray | lw.Table):

@@ -40,7 +40,7 @@ def test_the_example_in_the_docstring(call, tmp_path, monkeypatch):
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
-@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.lasso])
+@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.lasso, lw.pcr])
 def test_the_overloads_have_every_keyword(call):
     typed = sys.modules[call.__module__]._Keywords.__annotations__
     assert {"formula", "data", "by", *typed} == set(inspect.signature(call).parameters)

@@ -16,11 +16,15 @@ from leastwise.forks import guard_forks
 if TYPE_CHECKING:
     from leastwise.least_squares.call import ols
     from leastwise.least_squares.result import OLSFit
+    from leastwise.least_squares.subsets.call import subsets
+    from leastwise.least_squares.subsets.result import Subsets
     from leastwise.many.fits import Fits
     from leastwise.model.summarize import summarize
     from leastwise.model.summary import Summary
     from leastwise.penalised.lasso.call import lasso
     from leastwise.penalised.lasso.result import LassoFit
+    from leastwise.penalised.pcr.call import pcr
+    from leastwise.penalised.pcr.result import PCRFit
     from leastwise.penalised.ridge.call import ridge
     from leastwise.penalised.ridge.result import RidgeFit
     from leastwise.render.table import Table
@@ -37,17 +41,21 @@ __all__ = [
     "LeastwiseError",
     "LeastwiseWarning",
     "OLSFit",
+    "PCRFit",
     "RidgeFit",
+    "Subsets",
     "Summary",
     "Table",
     "compare",
     "lasso",
     "load",
     "ols",
+    "pcr",
     "read",
     "ridge",
     "set_threads",
     "simulate",
+    "subsets",
     "summarize",
 ]
 
@@ -56,17 +64,21 @@ _HOMES = {
     "Fits": "many.fits",
     "LassoFit": "penalised.lasso.result",
     "OLSFit": "least_squares.result",
+    "PCRFit": "penalised.pcr.result",
     "RidgeFit": "penalised.ridge.result",
+    "Subsets": "least_squares.subsets.result",
     "Summary": "model.summary",
     "Table": "render.table",
     "compare": "report.compare",
     "lasso": "penalised.lasso.call",
     "load": "store.files",
     "ols": "least_squares.call",
+    "pcr": "penalised.pcr.call",
     "read": "sources.files",
     "ridge": "penalised.ridge.call",
     "set_threads": "threads",
     "simulate": "simulation",
+    "subsets": "least_squares.subsets.call",
     "summarize": "model.summarize",
 }
 

@@ -89,6 +89,11 @@ def verified_folds(parts: PenalisedParts, rows: CodedDataset) -> Ints:
 
 def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
     scheme = parts.scheme
+    if parts.is_selected:
+        raise LeastwiseError(
+            "Every row helped to choose this fit's terms, so none is held out. Search with "
+            f"{option('criterion', 'cv')}, and read mse in the search's table."
+        )
     if scheme is None or not scheme.holds_out:
         raise LeastwiseError(f"This fit held out no rows. Refit it with folds, as by {option('cv', 10)}.")
     if isinstance(scheme, ListedSplits):

@@ -14,8 +14,9 @@ from leastwise.report.plots.coefficients import (
     sample_lines,
 )
 from leastwise.report.plots.rows import effect, fit_line, leverage, observed, qq, residuals, scale_location
+from leastwise.report.plots.selection import components, subsets
 
 __all__ = [
-    "bias_variance", "coefficients", "cv_curve", "effect", "fit_line", "lasso_path", "leverage", "observed", "qq",
-    "residuals", "ridge_path", "sample_lines", "scale_location",
+    "bias_variance", "coefficients", "components", "cv_curve", "effect", "fit_line", "lasso_path", "leverage",
+    "observed", "qq", "residuals", "ridge_path", "sample_lines", "scale_location", "subsets",
 ]  # fmt: skip

@@ -13,6 +13,7 @@ from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
 from tests.differential.sql import compare_sql
+from tests.differential.subsets import can_select, compare_pcr, compare_subsets
 
 failures = 0
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
@@ -30,6 +31,9 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         if can_impute(case):
             compare_imputed(case)
         compare_constrained(case)
+        if can_select(case):
+            compare_subsets(case)
+            compare_pcr(case)
         if can_be_many(case):
             compare_many(case)
         if case.rows < 3_000:

@@ -19,6 +19,7 @@ from tests.engines.agreement import (
 )
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
+from tests.engines.subsets import assert_selection_agrees
 from tests.least_squares.fixed_effects.panels import assert_engine_agrees, panel
 from tests.one_table import KINDS, assert_every_role, holds, table
 from tests.support import ROOT, close, examples, sample
@@ -205,6 +206,16 @@ def test_arrays():
     close(lw.ols(lazy[:, 0], y).predict(lazy[:, 0]).compute(), lw.ols(X[:, 0], y).predict(X[:, 0]))
 
 
+def test_a_model_of_named_or_chosen_columns_predicts_from_an_array():
+    X, y = sample(500, 6)
+    lazy = da.from_array(X, chunks=(200, 4))
+    for fit in (lw.subsets(lazy, y).best(2), lw.ols(dict(zip("abcxde", X.T, strict=True)), y)):
+        close(fit.predict(lazy).compute(), fit.predict(X))
+        close(fit.score(lazy, y), fit.score(X, y))
+        with pytest.raises(lw.LeastwiseError, match="X has 2 columns"):
+            fit.predict(lazy[:, :2])
+
+
 def test_workers_start_no_threads(client):
     lw.ols(da.random.default_rng(0).normal(size=(2_000_000, 3), chunks=1_000_000), np.arange(2e6))
     names = client.run(lambda: [thread.name for thread in __import__("threading").enumerate()])
@@ -239,6 +250,10 @@ def test_absorbed_effects_are_measured_on_the_folds_that_dummies_get(cv):
 
 def test_the_lasso():
     assert_lasso_agrees(cut(3, 150, 151))
+
+
+def test_subsets_and_pcr():
+    assert_selection_agrees(cut(3, 150, 151))
 
 
 def test_many_fits():

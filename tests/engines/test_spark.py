@@ -18,6 +18,7 @@ from tests.engines.agreement import (
 )
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
+from tests.engines.subsets import assert_selection_agrees
 from tests.least_squares.fixed_effects.panels import assert_engine_agrees
 from tests.one_table import as_arrow, assert_every_role, table
 from tests.support import ROOT, close, examples
@@ -147,6 +148,10 @@ def test_absorbed_effects(spark):
 
 def test_the_lasso(spark):
     assert_lasso_agrees(spark.createDataFrame(FRAME).repartition(3))
+
+
+def test_subsets_and_pcr(spark):
+    assert_selection_agrees(spark.createDataFrame(FRAME).repartition(3))
 
 
 def test_many_fits(frame):

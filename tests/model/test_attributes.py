@@ -47,7 +47,10 @@ def unlisted_members(text, result):
 def test_the_api_page_has_every_name_of_the_package():
     assert set(lw.__all__) <= names_in(API)
     functions = [name for name in lw.__all__ if name.islower() and name not in FITTING]
-    assert [gap for name in functions for gap in unlisted(section("Functions"), name, getattr(lw, name))] == []
+    shared = ["X", "y", *names_in(section("Keywords for fitting").split("| `cov=")[0])]
+    for name in functions:
+        taken = shared if name in ("subsets", "pcr") else []
+        assert unlisted(section("Functions"), name, getattr(lw, name), taken) == []
 
 
 @pytest.mark.parametrize("function", FITTING)
@@ -97,8 +100,11 @@ def test_the_api_page_has_every_plot():
 def test_the_api_page_has_every_estimator(name):
     text = section("Estimators for scikit-learn")
     kind = getattr(lw.sklearn, name)
-    assert unlisted(text, name, kind) + unlisted(text, "fit", kind.fit) == []
-    assert set(vars(kind().fit(AB, y))) - {"n_features_in_"} <= names_in(text)
+    described = (ROOT / "docs/scikit-learn.md").read_text().split("\n## Arguments")[1].split("\n## ")[0]
+    arguments = {*inspect.signature(kind).parameters, *inspect.signature(kind.fit).parameters} - {"self", "params"}
+    assert {name, *arguments} <= names_in(text + described)
+    attributes = {each for each in public(kind().fit(AB, y)) if each.endswith("_")}
+    assert attributes - {"n_features_in_"} <= names_in(text)
 
 
 def test_an_error_inside_a_property_is_not_taken_for_a_missing_attribute(monkeypatch):

@@ -12,6 +12,7 @@ import leastwise as lw
 from tests.batches import batches_of
 from tests.naive_imputation import design, held_out, splits_of
 from tests.naive_lasso import naive_lasso
+from tests.naive_subsets import NaiveSearch, naive_pcr
 from tests.support import close, naive_ridge
 
 
@@ -306,3 +307,46 @@ def test_a_bound_on_every_slope_leaves_the_indicators_free():
     assert fit.at_bounds == ["x"]
     close(fit.coef, lw.ols("y ~ x + z", data, bounds={"x": (0, None)}, impute=True).coef)
     assert fit["x(missing)"].coef < 0
+
+
+@pytest.mark.parametrize("method", ["best", "forward", "backward"])
+def test_a_search_for_subsets_fills_each_fold_from_its_own_rows(method):
+    terms = MODELS["y ~ x + z + u + g"]
+    search = NaiveSearch([[0], [1], [2], [3, 4, 5], [6], [7]], needs=[(4, 0), (5, 1)])
+    table = lw.subsets("y ~ x + z + u + g", DATA, impute=True, method=method, criterion="cv", folds="fold").table()
+    for size, mse in zip(table["size"], table["mse"], strict=True):
+
+        def chosen(X, y, w, size=size):
+            model = [each for each in search.models(X, y, w, method) if search.size(each) <= size][-1]
+            coef = np.zeros(X.shape[1] + 1)
+            coef[[0, *(k + 1 for t in sorted(model) for k in search.terms[t])]] = search.coef(X, y, w, model)
+            return coef
+
+        close(mse, np.mean((DATA.y - held_out(terms, DATA, splits_of(DATA.fold), chosen)) ** 2))
+
+
+@pytest.mark.parametrize("formula", MODELS)
+def test_every_chosen_model_keeps_its_fills(formula, tmp_path):
+    data = DATA.assign(y=DATA.y.where(DATA.index > 3))
+    used = data[4:]
+    search = lw.subsets(formula, data, impute=True, method="forward")
+    names = lw.ols(formula, data, impute=True).terms[1:]
+    X, new = (design(MODELS[formula], used, rows) for rows in (used, NEW))
+    for size in search.table()["size"]:
+        search.best(size).save(tmp_path / "model.json")
+        fit = lw.load(tmp_path / "model.json")
+        columns = [names.index(name) for name in fit.terms[1:]]
+        coef = naive_ridge(X[:, columns], used.y.to_numpy(), 0.0) if size else [used.y.mean()]
+        close(fit.predict(NEW), coef[0] + new[:, columns] @ coef[1:])
+        close(np.asarray(fit.contributions(NEW)).sum(axis=1), fit.predict(NEW))
+        assert len(fit.influence(data)) == len(used)
+        assert set(fit.terms) <= set(lw.ols(fit.formula, data, impute=True).terms)
+
+
+def test_principal_components_are_those_of_the_filled_columns():
+    terms = MODELS["y ~ x + z + u + g"]
+    fit = lw.pcr("y ~ x + z + u + g", DATA, impute=True, components=3, folds="fold")
+    close(fit.coef, naive_pcr(design(terms, DATA, DATA), DATA.y.to_numpy(), 3, np.ones(len(DATA))))
+    expected = held_out(terms, DATA, splits_of(DATA.fold), lambda X, y, w: naive_pcr(X, y, 3, w))
+    close(fit.held_out_predictions(DATA), expected)
+    close(fit.mse, np.mean((DATA.y - expected) ** 2))

@@ -279,3 +279,13 @@ def test_an_undefined_value_gives_null_and_stops_nothing(database, term):
     fit = lw.ols(f"y ~ {term}", DATA.assign(x=DATA.z))
     values = database.predict(fit, pd.DataFrame({"x": [0, 2]}))
     np.testing.assert_allclose(values, [np.nan, fit.predict({"x": 2})[0]], rtol=1e-12)
+
+
+@pytest.mark.parametrize("impute", [False, True])
+def test_chosen_terms_and_principal_components(database, impute):
+    formula = "y ~ x * g + ns(z, df = 3) + w + factor(k)"
+    data = with_gaps(DATA)
+    search = lw.subsets(formula, data, method="forward", impute=impute)
+    for fit in (lw.pcr(formula, data, components=5, impute=impute), *map(search.best, search.table()["size"][::3])):
+        database.assert_agrees(fit, NEW)
+        database.assert_agrees(fit, NEW, unseen="average")

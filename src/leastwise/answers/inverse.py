@@ -110,7 +110,7 @@ def inverse(
 
 
 def _classical_covariance(parts: FitParts) -> Covariance:
-    if not parts.IS_LEAST_SQUARES:
+    if not parts.IS_LEAST_SQUARES or parts.is_selected:
         remedy = in_syntax(python="lw.ols", command="leastwise ols")
         raise LeastwiseError(
             "A penalty, an active bound or a selection of terms biases the slope, so an interval for x would not "

@@ -196,7 +196,7 @@ def _about_standard_errors(parts: FitParts, quantities: Quantities, level: float
     if not isinstance(parts, OLSParts):
         reason = "These come from a penalised method"
         if parts.is_penalised:
-            reason = "A penalty biases these estimates on purpose"
+            reason = f"{parts.BIASED_BY} biases these estimates on purpose"
         yield f"{reason}, so they have no standard errors. Least squares gives those."
         return
     assert quantities.errors

@@ -98,7 +98,7 @@ def _log_det(given: Floats, columns: Floats) -> float:
 
 def collinearity(ctx: Context) -> Outcome:
     """Check for aliased terms, and otherwise judge the largest VIF."""
-    if ctx.survey.plan.penalised or ctx.estimate.is_wide:
+    if ctx.survey.plan.penalised or ctx.estimate.is_wide or ctx.parts.is_selected:
         return skipped(ctx.description.about_collinearity)
     if np.isnan(ctx.description.fit.coef).any():
         aliased = vif_evidence(math.inf)

@@ -149,6 +149,8 @@ def log_advice(ctx: Context) -> str:
 def refit_advice(ctx: Context, robust: str) -> str:
     """How to get robust standard errors in place of this fit's classical ones."""
     errors = ctx.description.standard_errors()
+    if ctx.parts.is_selected:
+        return f"To test the terms, fit them on other rows with {robust}"
     if errors is None:
         return f"Refit by least squares with {robust}"
     if errors.is_known:

@@ -154,7 +154,8 @@ def _reset_outcome(ctx: Context) -> Outcome:
 
 def _is_dropped(ctx: Context, reset: Reset) -> bool:
     plan = ctx.survey.plan
-    return reset.column in plan.left_out and not ctx.estimate.coef[plan.squared[reset.column]]
+    has_alpha = hasattr(ctx.description.fit, "alpha")
+    return has_alpha and reset.column in plan.left_out and not ctx.estimate.coef[plan.squared[reset.column]]
 
 
 def _curvature_remedy(ctx: Context, reset: Reset) -> str:

@@ -71,7 +71,7 @@ class Plan:
         estimate = parts.estimate
         structure = TermStructure(layout)
         squared = _columns_to_square(structure, estimate)
-        is_in_basis = np.zeros(len(estimate.coef), dtype=np.bool_) if estimate.is_wide else estimate.factor.kept
+        is_in_basis = parts.columns_in_basis
         small = () if estimate.is_wide else _small_group_terms(structure, estimate)
         contrasts = Contrasts.of(parts, structure, _most_contrasts(parts, layout))
         is_measured = np.full(len(estimate.coef), not parts.is_penalised)

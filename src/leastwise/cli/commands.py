@@ -67,7 +67,14 @@ def run(command: str, arguments: dict[str, Any]) -> None:
         else:
             output = Output(**{name: arguments.pop(name) for name in _OUTPUT})
             _check_output(files, output)
-            if asks_for_many(arguments["formula"], None, arguments["by"]):
+            if command == "subsets":
+                from leastwise.cli import subsets
+
+                subsets.check_output(output)
+                size = arguments.pop("size")
+                calibration = read(paths=[output.calibrate]) if output.calibrate else None
+                subsets.present(_fit(command, files, **arguments), size, files, calibration, output)
+            elif asks_for_many(arguments["formula"], None, arguments["by"]):
                 from leastwise.cli import many
 
                 many.check_output(output)
@@ -129,7 +136,7 @@ def _check_output(files: Files, output: Output) -> None:
 
 
 def _fit(command: str, files: Files, formula: str, **options: Any) -> Any:
-    """Call ols, ridge or lasso. Options that are None are left out, so that the library's defaults apply."""
+    """Call the function of that name. Options that are None are left out, so that the library's defaults apply."""
     given = {name: value for name, value in options.items() if value is not None}
     if "alpha" in given:
         given["alpha"] = _parse_alpha(given["alpha"])
@@ -157,6 +164,8 @@ def _load_model(path: str, scale: str = "model") -> Any:
         raise LeastwiseError(
             f"{printable(path)} is a summary, not a model. Fit it with lw.ols, lw.ridge or lw.lasso, and save that."
         )
+    if isinstance(fit, lw.Subsets):
+        raise LeastwiseError(f"{printable(path)} is a search for subsets, not a model. Save its best() instead.")
     layouts = [parts_of(fit).layout] if isinstance(fit, Fit) else parts_of(fit).layouts()
     for note in notes.about_predictions(layouts, scale):
         print(printable(note), file=sys.stderr)

@@ -38,6 +38,11 @@ _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
         "Fit the lasso or the elastic net, which drop terms.",
         (options.FitInputs, options.PenaltyOptions, options.LassoOnly, *_FITTING),
     ),
+    "subsets": (
+        "Choose variables, by best subsets or stepwise selection.",
+        (options.FitInputs, options.SubsetsOnly, *_FITTING),
+    ),
+    "pcr": ("Fit on the leading principal components.", (options.FitInputs, options.PCROnly, *_FITTING)),
     "predict": (
         "Write each row with its prediction, as CSV.",
         (options.ModelInputs, options.PredictOptions, options.ReadOptions),

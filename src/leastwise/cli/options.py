@@ -99,6 +99,28 @@ class LassoOnly:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SubsetsOnly:
+    """The options of subsets alone."""
+
+    method: Annotated[str, _option("best (default), forward or backward.", metavar="NAME")] = "best"
+    criterion: Annotated[str, _option("bic (default), aic, cp, adj_r2 or cv.", metavar="NAME")] = "bic"
+    max_size: Annotated[int | None, _option("The most coefficients, besides the intercept.", metavar="N")] = None
+    keep: Annotated[list[str] | None, _option("A term for every model. May be repeated.", metavar="TERM")] = None
+    size: Annotated[int | None, _option("Fit the model of this size, not the one chosen.", metavar="N")] = None
+    cv: Annotated[str | None, _option("For --criterion cv: K folds (default 10), or forward.", metavar="K")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PCROnly:
+    """The options of pcr alone."""
+
+    components: Annotated[int | None, _option("How many to use. By default that is tuned.", metavar="N")] = None
+    rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min"
+    standardize: Annotated[bool, _option("Scale the columns to unit variance first (default).")] = True
+    cv: Annotated[str | None, _option("K folds (10 when tuning), forward or gcv.", metavar="K")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class FoldOptions:
     """How rows are assigned to folds for cross-validation."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -94,11 +94,16 @@ def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledT
         yield TitledTable(key="inverse", title="Inverse prediction", table=table)
 
 
-def present(fit: Fit, files: Files, output: Output) -> None:
-    """Print the fit, and write the files that were asked for. Everything is computed before anything is written."""
+def present(
+    fit: Fit, files: Files, output: Output, opening: Sequence[Exportable] = (), extra: dict[str, Any] | None = None
+) -> None:
+    """Print the fit, and write the files that were asked for. Everything is computed before anything is written.
+
+    `opening` is printed before the fit, and `extra` is added to its JSON.
+    """
     at = values_at(output)
     shown: list[Exportable] = []
-    exported: dict[str, Any] = {}
+    exported = dict(extra or {})
     if at:
         prediction = predictions(fit, at, output.level, output.scale)
         title = f"Prediction at {', '.join(output.at or ())}"
@@ -132,7 +137,8 @@ def present(fit: Fit, files: Files, output: Output) -> None:
     if output.as_json:
         print_json(fit.to_dict() | exported)
     else:
-        print("\n\n".join(part.render(output.style) for part in (printout(fit.describe(), output.level), *shown)))
+        parts = (*opening, printout(fit.describe(), output.level), *shown)
+        print("\n\n".join(part.render(output.style) for part in parts))
 
 
 def print_json(value: dict[str, Any]) -> None:

@@ -135,12 +135,18 @@ def _twins(layout: Layout) -> Iterator[tuple[int, tuple[Variable, ...], int]]:
         indicators = {k: MissingIndicator.of(each).name for k, each in enumerate(variables) if _may_be_numeric(each)}
         for replaced in _subsets([k for k, name in indicators.items() if name in needed]) if term.width else ():
             names = frozenset(indicators[k] if k in replaced else each.name for k, each in enumerate(variables))
-            yield t, tuple(variables[k] for k in replaced), positions[names]
+            if names in positions:  # a search for subsets may have left it out
+                yield t, tuple(variables[k] for k in replaced), positions[names]
+
+
+def twin_pairs(layout: Layout) -> list[tuple[int, int]]:
+    """The position of each term that has a number with gaps, beside that of each of its twins."""
+    return [(t, twin) for t, _, twin in _twins(layout)]
 
 
 def indicator_columns(layout: Layout) -> list[int]:
     """The numbers of the columns that mark gaps in numbers."""
-    twins = {twin for _, _, twin in _twins(layout)} if layout.spec.imputes else set()
+    twins = {twin for _, twin in twin_pairs(layout)} if layout.spec.imputes else set()
     return [column for twin in sorted(twins) for column in layout.term_columns[twin].tolist()]
 
 

@@ -128,7 +128,7 @@ class OLSDescription(Description):
             if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
                 yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorb_hint(factor)}."
 
-    def standard_errors(self) -> StandardErrors:
+    def standard_errors(self) -> StandardErrors | None:
         parts = self.parts
         return StandardErrors(
             values=parts.se,
@@ -141,7 +141,7 @@ class OLSDescription(Description):
     def nonclassical_se(self) -> str | None:
         return None if self.parts.has_classical_errors else self.parts.covariance.label
 
-    def intervals(self, level: float) -> Table:
+    def intervals(self, level: float) -> Table | None:
         return tables.intervals(self.parts, level)
 
     def held_out_error(self) -> HeldOutError | None:

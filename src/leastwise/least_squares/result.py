@@ -44,11 +44,15 @@ class OLSFit(Fit):
             from leastwise.least_squares.description import BoundedDescription
 
             return BoundedDescription(self)
+        if self._parts.is_selected:
+            from leastwise.least_squares.subsets.description import SelectedDescription
+
+            return SelectedDescription(self)
         return OLSDescription(self)
 
     @property
     def cov(self) -> str:
-        """The kind of standard errors: "classical", "HC0" to "HC3", "CR2", "CR3" or "HAC"."""
+        """The kind of standard errors: "classical", "HC0" to "HC3", "CR2", "CR3", "HAC", or "none" after a search."""
         return self._parts.covariance.name
 
     @property

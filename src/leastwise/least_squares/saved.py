@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Literal
 
 import numpy as np
@@ -14,11 +14,12 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
 from leastwise.least_squares.bounded import BoundedParts, NoCovariance
 from leastwise.least_squares.covariances import clustered, meats, registry, sandwich, satterthwaite
+from leastwise.least_squares.covariances.after_selection import AfterSelection, SearchCall
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Covariance
-from leastwise.model.saved.estimate import BoundsRecord, FitRecord
+from leastwise.model.saved.estimate import BoundsRecord, FitRecord, NotNegative
 from leastwise.model.saved.records import (
     Count,
     Dependence,
@@ -227,6 +228,25 @@ class HeldOutRecord(Record, frozen=True):
         )
 
 
+class SelectionRecord(Record, frozen=True):
+    """The search that chose a fit's terms, and the scaled `variance` of its prediction intervals."""
+
+    formula: str
+    method: Literal["best", "forward", "backward"]
+    criterion: str
+    keep: tuple[str, ...]
+    variance: NotNegative
+    df: Positive
+
+    @staticmethod
+    def of(covariance: AfterSelection) -> SelectionRecord:
+        return SelectionRecord(**asdict(covariance.search), variance=covariance.variance, df=covariance.variance_df)
+
+    def restore(self, estimate: Estimate) -> AfterSelection:
+        search = SearchCall(formula=self.formula, method=self.method, criterion=self.criterion, keep=self.keep)
+        return AfterSelection(estimate, search=search, variance=self.variance, variance_df=self.df)
+
+
 class LeastSquaresRecord(FitRecord, frozen=True):
     """A least squares fit. `log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance.
 
@@ -239,6 +259,7 @@ class LeastSquaresRecord(FitRecord, frozen=True):
     held_out: HeldOutRecord | None = None
     bounds: BoundsRecord | None = None
     withheld: str | None = None
+    selection: SelectionRecord | None = None
 
     @staticmethod
     def of(fit: OLSFit) -> LeastSquaresRecord:
@@ -252,6 +273,7 @@ class LeastSquaresRecord(FitRecord, frozen=True):
             held_out=HeldOutRecord.of(parts.held_out) if parts.held_out else None,
             bounds=BoundsRecord.of(parts.box),
             withheld=covariance.name if isinstance(covariance, NoCovariance) else None,
+            selection=SelectionRecord.of(covariance) if isinstance(covariance, AfterSelection) else None,
         )
 
     def restore(self) -> OLSFit:
@@ -278,6 +300,8 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         return OLSFit(OLSParts(**common, covariance=self._covariance(estimate, layout.spec.roles)))
 
     def _covariance(self, estimate: Estimate, roles: Roles) -> Covariance:
+        if self.selection:
+            return self.selection.restore(estimate)
         if self.robust:
             return self.robust.restore(estimate, roles)
         require(not roles.clusters, "kind of covariance")

@@ -15,6 +15,7 @@ from leastwise.design.fixed_effects import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation import fit_statistics
 from leastwise.estimation.bounds import Bounds
+from leastwise.least_squares.covariances.after_selection import AfterSelection
 from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
@@ -58,11 +59,19 @@ class OLSParts(FitParts):
                 "A confidence interval needs the errors of the absorbed effects, which robust errors do not give. "
                 f"Fit with classical errors: without {option('cov')} and {option('cluster')}."
             )
+        if self.is_selected and kind == "confidence":
+            from leastwise.least_squares.tables import cause
+
+            raise LeastwiseError(f"There is no confidence interval: {cause(self, Reason.SELECTED)}.")
         return self.covariance
 
     @property
     def has_classical_errors(self) -> bool:
-        return not self.covariance.IS_ROBUST and self.sigma2 is None
+        return not (self.covariance.IS_ROBUST or self.is_selected) and self.sigma2 is None
+
+    @property
+    def is_selected(self) -> bool:
+        return isinstance(self.covariance, AfterSelection)
 
     @property
     def scheme(self) -> Scheme | None:

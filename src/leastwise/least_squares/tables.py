@@ -34,6 +34,7 @@ _WORDS = {
     Reason.CANCELLED: "residuals cancel",
     Reason.TOO_FEW_GROUPS: "too few {unit}s",
     Reason.ACTIVE_BOUND: "active bound",
+    Reason.SELECTED: "after selection",
 }
 _CAUSES = {
     Reason.NOT_FINITE: "the value or its derivative is not finite",
@@ -44,6 +45,10 @@ _CAUSES = {
     Reason.CANCELLED: "the residuals cancel within each {unit}",
     Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once",
     Reason.ACTIVE_BOUND: "a bound is active, so the estimates are not normal about the truth",
+    Reason.SELECTED: (
+        "these rows chose the terms, so the usual p-values would be too small and the intervals would miss. To test "
+        "the terms, fit them by {ols} on rows that the search did not see, or fit the full model"
+    ),
 }
 
 FEW_GROUPS = 30  # clusters or periods
@@ -52,7 +57,8 @@ FEW_GROUPS = 30  # clusters or periods
 def _filled(template: str, parts: OLSParts | None) -> str:
     unit = "cluster" if parts and parts.clusters else "period" if parts and parts.periods else "row"
     few = "a few periods" if unit == "period" else f"one {unit}"
-    return template.format(unit=unit, few=few, pairs=in_syntax(python="pairs()", command="--pairs"))
+    ols = in_syntax(python="lw.ols", command="leastwise ols")
+    return template.format(unit=unit, few=few, ols=ols, pairs=in_syntax(python="pairs()", command="--pairs"))
 
 
 def labels(parts: OLSParts | None, reasons: Ints) -> Any:

@@ -10,7 +10,7 @@ from leastwise.errors import counted
 from leastwise.least_squares import tables
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
-from leastwise.model.covariance import critical
+from leastwise.model.covariance import Reason, critical
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.sheet import Sheet
 from leastwise.report.worked.steps import X, is_simple_regression
@@ -29,6 +29,9 @@ def standard_errors(sheet: Sheet, *, parts: OLSParts) -> Iterator[Part]:
         return
     if parts.df_resid:
         yield from _residual_error(sheet, parts)
+    if parts.is_selected:
+        yield f"There are no standard errors: {tables.cause(parts, Reason.SELECTED)}."
+        return
     if parts.covariance.IS_ROBUST:
         yield _robust(parts)
     else:

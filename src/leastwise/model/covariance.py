@@ -91,6 +91,7 @@ class Reason(IntEnum):
     CANCELLED = auto()  # its scores add up to zero in every group
     TOO_FEW_GROUPS = auto()  # for so many restrictions
     ACTIVE_BOUND = auto()  # the fit was held within bounds that the ordinary one breaks
+    SELECTED = auto()  # the fit's terms were chosen on its own rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,10 +76,15 @@ class Plot:
 
 @dataclass(frozen=True)
 class FitCall:
-    """The call that makes the fit again: the `function`, and its method's `keywords` that are not at their default."""
+    """The call that makes the fit again: the `function`, and its method's `keywords` that are not at their default.
+
+    A search is given its own `formula`, and the `ending` takes the fit from its result.
+    """
 
     function: str
     keywords: dict[str, Any]
+    formula: str | None = None
+    ending: str = ""
 
 
 def shortened(model: str) -> str:

@@ -204,7 +204,7 @@ class Coefficient:
         return self.coef
 
     def __getattr__(self, name: str) -> Any:
-        reason = " A penalty biases it on purpose, so that would mislead. Use lw.ols." if name in _FIGURES else ""
+        reason = " It is biased on purpose, so that would mislead. Use lw.ols." if name in _FIGURES else ""
         raise AttributeError(f"This coefficient has no {name!r}.{reason}", name=name, obj=self)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.coordinates import ONES, RESPONSE, SLOPES
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
@@ -49,6 +49,7 @@ class FitParts(ABC):
     calibration: LazyCalibration = NO_CALIBRATION
 
     IS_LEAST_SQUARES: ClassVar[bool] = False  # whether the theory of least squares applies: F tests, Cook's distance
+    BIASED_BY: ClassVar[str] = "A penalty"  # if it `is_penalised`
 
     @property
     @abstractmethod
@@ -73,6 +74,17 @@ class FitParts(ABC):
         """
         estimate = self.estimate
         return estimate.moments.weight / estimate.n if self.layout.spec.roles.weight_kind == "sampling" else 1.0
+
+    @property
+    def is_selected(self) -> bool:
+        """Whether a search chose its terms on the same rows, so that it has no standard errors."""
+        return False
+
+    @property
+    def columns_in_basis(self) -> Bools:
+        """Which columns of [1 X] the whitened ones span. A wide estimate has none."""
+        estimate = self.estimate
+        return np.zeros(len(estimate.coef), dtype=np.bool_) if estimate.is_wide else estimate.factor.kept
 
     @property
     def has_classical_errors(self) -> bool:

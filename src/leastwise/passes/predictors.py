@@ -164,6 +164,8 @@ def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
             f"The model reads its columns by name: {listing(map(quoted, columns))}. Give a data frame, "
             "a dict or a file."
         )
+    if isinstance(data, Source):
+        return matrix_source(data, len(columns))[0].by_column(columns)
     matrix = _as_matrix(_as_array(data, len(columns)), len(columns))
     if library(matrix) == "scipy":
         return sparse_table_source(matrix, columns, spec)

@@ -49,6 +49,25 @@ class PairedErrors:
     dependence: float
     rows: int
 
+    @staticmethod
+    def of(method: str, parts: PenalisedParts) -> PairedErrors:
+        selection = parts.solution.selection
+        curve = selection.curve
+        assert curve
+        chosen = curve.chosen(selection.rule)
+        return PairedErrors(
+            method=method,
+            alpha=parts.alpha,
+            penalised=float(curve.mse[chosen]),
+            ols=curve.ols_mse,
+            gap_se=float(curve.gap_se[chosen]),
+            errors=(parts.mse, parts.ols_mse),
+            folds=curve.folds,
+            wins=None if curve.wins is None else int(curve.wins[chosen]),
+            dependence=selection.dependence,
+            rows=parts.counts.in_the_data,
+        )
+
 
 def how_to_measure(what: str) -> str:
     return f"Give {option('cv', 10)} to measure {what} on rows left out of the fit."
@@ -202,20 +221,7 @@ class PenalisedDescription(Description):
         curve = selection.curve
         if curve is None or not selection.is_held_out:
             return without_held_out_error(self.SUBJECT, has_ols=fit.ols_coef is not None)
-        chosen = curve.chosen(selection.rule)
-        paired = PairedErrors(
-            method=self.SUBJECT,
-            alpha=fit.alpha,
-            penalised=float(curve.mse[chosen]),
-            ols=curve.ols_mse,
-            gap_se=float(curve.gap_se[chosen]),
-            errors=(fit.mse, fit.ols_mse),
-            folds=curve.folds,
-            wins=None if curve.wins is None else int(curve.wins[chosen]),
-            dependence=selection.dependence,
-            rows=self.parts.counts.in_the_data,
-        )
-        return verdict(paired)
+        return verdict(PairedErrors.of(self.SUBJECT, self.parts))
 
     def _with_warning_of_neighbours(self, sentence: str) -> str:
         if not self.fit.rows_are_dependent:
@@ -242,7 +248,7 @@ class PenalisedDescription(Description):
             keywords["bounds"] = penalty.bounds.as_keyword(self.parts.layout.names)
         if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
-        return FitCall(self.FUNCTION, keywords | self._method_keywords() | _folds_keywords(selection))
+        return FitCall(self.FUNCTION, keywords | self._method_keywords() | folds_keywords(selection))
 
     def coefficient_headings(self) -> dict[str, str]:
         return {"coef": self.NAME, "ols_coef": "least squares"}
@@ -349,7 +355,7 @@ def about_unconverged(method: str, alphas: Floats) -> Iterator[str]:
         )
 
 
-def _folds_keywords(selection: Selection) -> dict[str, Any]:
+def folds_keywords(selection: Selection) -> dict[str, Any]:
     """The keywords that reproduce the folds. Folds that the data labels are a role, and need none here."""
     keywords: dict[str, Any] = {}
     plan = selection.random_folds

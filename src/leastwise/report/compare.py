@@ -25,6 +25,8 @@ from leastwise.least_squares.nested_tests import (
     difference_in_rows,
     have_the_same_outcomes,
 )
+from leastwise.least_squares.tables import cause as cause_of
+from leastwise.model.covariance import Reason
 from leastwise.model.description import Description
 from leastwise.model.fit import Fit
 from leastwise.model.notes import about_coefficients
@@ -482,4 +484,6 @@ def _reason(obstacle: NoTest, before: Description, after: Description) -> str:
     if obstacle is NoTest.NOT_LEAST_SQUARES:
         at_fault = after if before.parts.IS_LEAST_SQUARES else before
         return f"{at_fault.NAME} has none. Compare held-out errors, measured with the same cv= or folds=."
+    if obstacle is NoTest.NOT_CLASSICAL and (before.parts.is_selected or after.parts.is_selected):
+        return f"{cause_of(None, Reason.SELECTED)}."
     return _REASONS[obstacle]

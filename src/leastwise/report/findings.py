@@ -16,7 +16,8 @@ from leastwise.design.layout import Layout
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, listing, option
 from leastwise.least_squares.bounded import BoundedParts
-from leastwise.model.covariance import DEFAULT_LEVEL
+from leastwise.least_squares.tables import cause
+from leastwise.model.covariance import DEFAULT_LEVEL, Reason
 from leastwise.model.description import Description
 from leastwise.model.parts import FitParts
 from leastwise.penalised.solution import PenalisedParts
@@ -215,10 +216,12 @@ def _abridged(
 
 
 def _why_no_findings(parts: FitParts) -> str | None:
-    """The reason why a penalised or bounded fit gets no findings, or None if it may have them.
+    """The reason why a fit gets no findings, or None if it may have them.
 
-    It has no tests, so it must show that it predicts: n log(the mean's MSE / the model's) must exceed `_LEAST_GAIN`.
+    A penalised one has no tests, so it must predict: n log(the mean's MSE / the model's) must exceed `_LEAST_GAIN`.
     """
+    if parts.is_selected:
+        return f"There are no findings: {cause(None, Reason.SELECTED)}."
     if not isinstance(parts, PenalisedParts | BoundedParts) or parts.estimate.is_constant:
         return None
     estimate = parts.estimate

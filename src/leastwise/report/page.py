@@ -165,11 +165,11 @@ def python_call(fit: Fit, files: Files | None, **options: object) -> str:
     lines = ["import leastwise as lw", ""]
     if files:
         lines.append(f"{'data' if has_formula else 'X'} = {_read_call(files)}")
-    arguments = [repr(fit.formula), rows] if has_formula else [rows]
-    arguments += _shared_keywords(spec)
     estimator = fit.describe().call()
+    arguments = [repr(estimator.formula or fit.formula), rows] if has_formula else [rows]
+    arguments += _shared_keywords(spec)
     arguments += [f"{key}={value!r}" for key, value in estimator.keywords.items()]
-    call = f"fit = {estimator.function}({', '.join(arguments)})"
+    call = f"fit = {estimator.function}({', '.join(arguments)}){estimator.ending}"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
     given = "".join(f", {key}={value!r}" for key, value in options.items() if value is not None)
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights}{given})"])

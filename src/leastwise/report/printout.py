@@ -144,7 +144,8 @@ def coefficients(description: Description, limit: int | None = None, level: floa
     rows = description.parts.positions(shown.columns)
     table = description.fit.table()
     headings = description.coefficient_headings()
-    columns = {headings.get(name, name): table[name] for name in table if name not in (*_BOUNDS, NOTE)}
+    hidden = (*_BOUNDS, NOTE, *(() if description.standard_errors() else ("se", "t", "p")))
+    columns = {headings.get(name, name): table[name] for name in table if name not in hidden}
     columns |= _bounds(description, level)
     return Table(
         {heading: values[rows] for heading, values in columns.items()}, shown.omissions, formats={"p": p_value}

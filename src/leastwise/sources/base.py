@@ -114,6 +114,10 @@ class Source(ABC):
             f"On a cluster, {listing(extras)} must be a column of the data. Add it, and give its name."
         )
 
+    def by_column(self, names: Sequence[str]) -> Source:
+        """An engine's array as a table whose columns have these names. Only a source with a `matrix_width` is one."""
+        raise NotImplementedError
+
     def require(self, names: Sequence[str]) -> None:
         """Raise LeastwiseError unless each name is that of exactly one column."""
         if not names:
@@ -334,6 +338,9 @@ class _CheckedSource(SourceView):
 
     def joined(self, extras: Mapping[str, Any]) -> Source:
         return with_pass_check(self.source.joined(extras))
+
+    def by_column(self, names: Sequence[str]) -> Source:
+        return with_pass_check(self.source.by_column(names))
 
     def _pop_order_request(self) -> bool:
         """Whether this pass's order must be checked. Asking clears the request of `expect_same_order`."""

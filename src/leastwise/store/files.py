@@ -15,6 +15,8 @@ from leastwise.atomic import FilePath, replacing
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.saved import LeastSquaresRecord
+from leastwise.least_squares.subsets.result import Subsets
+from leastwise.least_squares.subsets.saved import SubsetsRecord
 from leastwise.model.fit import Fit
 from leastwise.model.saveable import Saveable
 from leastwise.model.saved import estimate
@@ -22,6 +24,8 @@ from leastwise.model.saved.records import Damaged, require
 from leastwise.model.summary import Summary
 from leastwise.penalised.lasso.result import LassoFit
 from leastwise.penalised.lasso.saved import LassoRecord
+from leastwise.penalised.pcr.result import PCRFit
+from leastwise.penalised.pcr.saved import PCRRecord
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.ridge.saved import RidgeRecord
 from leastwise.store import version1
@@ -106,6 +110,8 @@ KINDS = {
     "OLSFit": Kind(OLSFit, LeastSquaresRecord),
     "RidgeFit": Kind(RidgeFit, RidgeRecord),
     "LassoFit": Kind(LassoFit, LassoRecord),
+    "PCRFit": Kind(PCRFit, PCRRecord),
+    "Subsets": Kind(Subsets, SubsetsRecord),
     "Summary": Kind(Summary, estimate.SummaryRecord),
 }
 
@@ -126,7 +132,7 @@ def class_of(name: str) -> Any:
     return KINDS[name].result
 
 
-def content_of(result: Fit | Summary) -> dict[str, Any]:
+def content_of(result: Fit | Summary | Subsets) -> dict[str, Any]:
     """The saved content of one fit or summary, as plain values."""
     return as_content(KINDS[name_of(type(result))].record.of(result))
 
@@ -140,14 +146,14 @@ def as_content(record: Any) -> dict[str, Any]:
 def restored(name: str, content: Any) -> Any:
     """The fit or summary of the kind `name` that this content describes."""
     result = msgspec.convert(content, KINDS[name].record).restore()
-    if isinstance(result, Fit):
+    if isinstance(result, Fit | Subsets):
         result.to_dict()  # which checks that every statistic can be computed
     return result
 
 
 def to_bytes(result: Saveable) -> bytes:
     """The whole saved file of a result."""
-    if isinstance(result, Fit | Summary):
+    if isinstance(result, Fit | Summary | Subsets):
         kind = name_of(type(result))
         content = content_of(result)
     else:

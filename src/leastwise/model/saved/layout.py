@@ -509,6 +509,7 @@ class LayoutRecord(Record, frozen=True):
     where: ConditionRecord | None = None
     respells: bool = False
     fills: dict[str, FillRecord] | None = None
+    fitted_inputs: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
@@ -547,6 +548,7 @@ class LayoutRecord(Record, frozen=True):
             fills=None
             if spec.fills is None
             else {name: FillRecord(**asdict(fill)) for name, fill in spec.fills.items()},
+            fitted_inputs=spec.fitted_inputs,
         )
 
     def restore(self) -> Layout:
@@ -584,6 +586,7 @@ class LayoutRecord(Record, frozen=True):
             fills=None
             if self.fills is None
             else {name: Fill(each.means, each.weight) for name, each in self.fills.items()},
+            fitted_inputs=self.fitted_inputs,
         )
 
 

@@ -39,7 +39,8 @@ def prediction(sheet: Sheet, *, fit: Fit, at: Any) -> Iterator[Part]:
     row = columns_of(sheet.parts.layout, at)
     yield "A prediction"
     yield from _sum(sheet, row, float(fitted[0]))
-    if sheet.parts.IS_LEAST_SQUARES and sheet.parts.estimate.df_resid and not sheet.parts.is_perfect:
+    parts = sheet.parts
+    if parts.IS_LEAST_SQUARES and parts.estimate.df_resid and not (parts.is_perfect or parts.is_selected):
         yield from _intervals(sheet, fit, at, row)
     yield from notes.about_scale(sheet.parts.layout)
 

@@ -147,7 +147,8 @@ def _is_frame(data: Any) -> bool:
 def _batches(needs: Needs, part: Any, name: str) -> Iterator[Batch]:
     source: Source | None
     if isinstance(part, dict):
-        source = MemorySource(tuple(part), part["x"].shape[0], lambda key: as_array(part[key], f"A block of {key}"))
+        length = next(iter(part.values())).shape[0]
+        source = MemorySource(tuple(part), length, lambda key: as_array(part[key], f"A block of {key}"))
     else:
         source = from_frame(part)
     assert source
@@ -282,7 +283,7 @@ class _FrameSource(worker.RemoteSource):
 class _ArraySource(worker.RemoteSource):
     """Dask arrays as a source: the matrix x, and the vectors that were given beside it, in the same row chunks."""
 
-    def __init__(self, arrays: dict[str, Any], width: int) -> None:
+    def __init__(self, arrays: dict[str, Any], width: int | None) -> None:
         self.arrays = arrays
         self.names = tuple(arrays)
         self.matrix_width = width
@@ -291,17 +292,20 @@ class _ArraySource(worker.RemoteSource):
         import dask.array as da
 
         arrays = dict(self.arrays)
-        rows = arrays["x"].chunks[0]
+        first = arrays[self.names[0]]
+        rows = first.chunks[0]
         for name, values in extras.items():
             array = _flat(name, values.to_dask_array() if _is_frame(values) else da.asarray(values))
-            if _shuffles(array) != _shuffles(arrays["x"]):
+            if _shuffles(array) != _shuffles(first):
                 raise _shuffle_error(name)
             if np.isnan(sum(rows) + array.shape[0]):
                 raise LeastwiseError(f"The chunk sizes of X or {name} are unknown. Call compute_chunk_sizes() on both.")
             check_length(name, array.shape[0], sum(rows))
             arrays[name] = array.rechunk((rows,))
-        assert self.matrix_width is not None
         return _ArraySource(arrays, self.matrix_width)
+
+    def by_column(self, names: Sequence[str]) -> Source:
+        return _ArraySource({name: self.arrays["x"][:, k] for k, name in enumerate(names)}, None)
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         blocks = zip(*(self.arrays[name].to_delayed().ravel() for name in needs), strict=True)
@@ -313,7 +317,7 @@ class _ArraySource(worker.RemoteSource):
         def of_blocks(*blocks: Any) -> Any:
             return _derive_partition(compute, needs, dict(zip(needs, blocks, strict=True)))
 
-        indexed = [item for name in needs for item in (self.arrays[name], "ij" if name == "x" else "i")]
+        indexed = [item for name in needs for item in (self.arrays[name], "ij"[: self.arrays[name].ndim])]
         result = da.blockwise(
             of_blocks, "ik", *indexed, new_axes={"k": len(outputs)}, concatenate=True, meta=np.empty((0, 0))
         )
