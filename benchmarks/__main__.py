@@ -10,6 +10,7 @@ NAMES = (
     "passes",
     "factors",
     "panels",
+    "lags",
     "ridge",
     "tuning",
     "shapes",

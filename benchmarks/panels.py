@@ -35,7 +35,8 @@ cat("ready\n")
 input <- file("stdin", "r")
 while (length(line <- readLines(input, 1))) {
   asked <- strsplit(line, ";")[[1]]
-  fit <- feols(as.formula(asked[1]), panel, vcov = if (asked[2] == "iid") "iid" else ~firm)
+  ids <- if (grepl(" l(", asked[1], fixed = TRUE)) ~worker + year
+  fit <- feols(as.formula(asked[1]), panel, vcov = if (asked[2] == "iid") "iid" else ~firm, panel.id = ids)
   cat(sprintf("%.17g", c(coef(fit), se(fit))), "\n")
   flush(stdout())
 }

@@ -106,6 +106,7 @@ VALUES = {
     "time": "t",
     "title": "Lengths",
     "type": 3,
+    "unit": "g",
     "unpenalized": ["x"],
     "unseen": "average",
     "weight_kind": "frequency",

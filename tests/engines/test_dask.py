@@ -336,3 +336,8 @@ def test_a_frame_that_samples_anew_for_each_pass_is_refused():
         lw.ols(FORMULA, sampled, cov="HC1")
     held = sampled.persist()
     close(lw.ols(FORMULA, held, cov="HC1").se, lw.ols(FORMULA, held.compute(), cov="HC1").se)
+
+
+def test_lags_are_refused_by_name():
+    with pytest.raises(lw.LeastwiseError, match=r"'lag\(z\)' is not computed on a cluster"):
+        lw.ols("y ~ lag(z)", dd.from_pandas(FRAME, npartitions=2), time="x")

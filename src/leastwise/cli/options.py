@@ -125,6 +125,7 @@ class FoldOptions:
     """How rows are assigned to folds for cross-validation."""
 
     folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None
+    unit: Annotated[str | None, _option("Column of units, within which lags are taken.", metavar="COL")] = None
     time: Annotated[str | None, _option("Column of times. Alone, it makes the folds forward.", metavar="COL")] = None
     gap: Annotated[int | None, _option("Periods left out before each forward fold (default 0).", metavar="N")] = None
     seed: Annotated[int | None, _option("Of the shuffle into folds (default 0).", metavar="N")] = None

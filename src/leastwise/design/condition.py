@@ -16,6 +16,7 @@ from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.formula import functions
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import TextComparison, comparisons_at
+from leastwise.formula.lags import resolved
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, parse_expression, show, walk
 from leastwise.sources.columns import EXACT_INTEGERS, Kind, Needs
 from leastwise.sources.levels import as_stored
@@ -40,7 +41,7 @@ class Condition:
                 f'{option("where")} takes a condition as text, such as "year >= 1985", and was given a '
                 f"{type(text).__name__}. To pick rows by an array, index the data with it first."
             )
-        condition = Condition(text, parse_expression(text, "condition", constants))
+        condition = Condition(text, resolved(parse_expression(text, "condition", constants)))
         condition.check()
         return condition
 

@@ -18,7 +18,21 @@ from leastwise.design.terms.numeric import Fill, MatrixTerm, NumericTerm, Offset
 from leastwise.design.terms.registry import Expansion, Terms, UndecidedTerm, response_of
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.functions import TextComparison, comparisons_at
-from leastwise.formula.syntax import Chain, Dot, Name, is_text, names_in, parse, propagates_missing, show, walk
+from leastwise.formula.lags import columns_behind, has_lags, lags_in, with_lags
+from leastwise.formula.syntax import (
+    Chain,
+    Dot,
+    Formula,
+    Lagged,
+    Name,
+    Node,
+    is_text,
+    names_in,
+    parse,
+    propagates_missing,
+    show,
+    walk,
+)
 from leastwise.sources.columns import Kind
 
 WeightKind = Literal["precision", "frequency", "sampling"]
@@ -87,6 +101,33 @@ class Roles:
         return needs
 
 
+Calendar = Literal["numbers", "months", "weekdays", "days", "microseconds"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Panel:
+    """What lags go by: the `time` within each `unit`. One period is a `step` on the `calendar`, as training found."""
+
+    unit: Role | None
+    time: str
+    calendar: Calendar | None = None
+    step: float | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*(self.unit.columns if self.unit else ()), self.time)
+
+    @property
+    def period(self) -> str:
+        """The length of a period, in words."""
+        assert self.calendar
+        assert self.step
+        if self.calendar == "numbers":
+            return f"{self.step:.3g}" if self.step < 1 else f"{self.step:,.10g}"
+        count, noun = (self.step / 1e6, "seconds") if self.calendar == "microseconds" else (self.step, self.calendar)
+        return f"{count:,.10g} {noun[:-1] if count == 1 else noun}"
+
+
 Form = Literal["formula", "frame", "array"]
 ARRAY = "x"  # the name of the one input of a model on arrays
 _NO_ROLES = Roles()
@@ -101,7 +142,7 @@ class Spec:
     the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place of the intercept.
     `fitted_inputs` and `fill_values` are for the new rows of a fit that dropped columns: see `layout.without_dropped`.
     A model that `is_verbatim` was saved in format 1 or 2, and reads its columns `as_stored`. One that imputes
-    has `fills`, by variable, once it has observed the rows: see `design.imputation`.
+    has `fills`, by variable, once it has observed the rows: see `design.imputation`. One with lags has a `panel`.
     """
 
     formula: str
@@ -119,6 +160,20 @@ class Spec:
     fill_values: Floats | None = None
     is_verbatim: bool = False
     fills: Mapping[str, Fill] | None = None
+    panel: Panel | None = None
+
+    @cached_property
+    def lags(self) -> dict[str, Lagged]:
+        """The inputs that are lags, leads or differences, by name."""
+        if not self.panel:
+            return {}
+        return lags_in([*self.expressions, *([self.where.expression] if self.where else [])])
+
+    @property
+    def expressions(self) -> list[Node]:
+        """Those of the response, the variables and the absorbed factors."""
+        absorbed = (expression for factor in self.absorbed for expression in factor.expressions)
+        return [*(each.expression for each in (self.response, *self.variables)), *absorbed]
 
     @property
     def imputes(self) -> bool:
@@ -192,9 +247,7 @@ class Spec:
             return True
         if "(" not in self.formula:  # it calls nothing, and may have a hundred thousand variables
             return False
-        expressions = [each.expression for each in (self.response, *self.variables)]
-        expressions += [expression for factor in self.absorbed for expression in factor.expressions]
-        return not all(map(propagates_missing, expressions))
+        return not all(map(propagates_missing, self.expressions))
 
     @cached_property
     def factors(self) -> dict[str, FactorTerm]:
@@ -255,18 +308,23 @@ class Mentions:
     has_dot: bool
 
 
+def parsed_with_lags(formula: str, constants: frozenset[str]) -> Formula:
+    parsed = parse(formula, constants)
+    return with_lags(parsed) if has_lags(formula) else parsed
+
+
 @lru_cache(maxsize=64)
 def mentions(formula: str, constants: frozenset[str] = frozenset()) -> Mentions:
     """Parse a formula for the columns that it names, before there is any data."""
-    parsed = parse(formula, constants)
+    parsed = parsed_with_lags(formula, constants)
     response = response_of(parsed.response)
     expansion = Expansion(dot=())
     expansion.terms(parsed.terms)
-    absorbed = tuple(name for factor in absorbed_factors(parsed.absorbed) for name in factor.inputs)
+    absorbed = [node for factor in absorbed_factors(parsed.absorbed) for node in factor.expressions]
     return Mentions(
-        left=_inputs([response]),
-        absorbed=absorbed,
-        anywhere=_inputs([response, *expansion.variables]) + absorbed,
+        left=tuple(columns_behind([response.expression])),
+        absorbed=tuple(columns_behind(absorbed)),
+        anywhere=tuple(columns_behind([*(each.expression for each in (response, *expansion.variables)), *absorbed])),
         has_dot=Dot() in walk(parsed.terms),
     )
 
@@ -276,7 +334,7 @@ def spec_of(
     formula: str, form: Form = "formula", dot: tuple[str, ...] = (), constants: frozenset[str] = frozenset()
 ) -> Spec:
     """Parse a formula into a spec. Terms come in R's order: by the number of their variables, then as written."""
-    parsed = parse(formula, constants)
+    parsed = parsed_with_lags(formula, constants)
     # The columns of a frame keep their names as they are, without the backticks that a formula would need.
     expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
     written = expansion.terms(parsed.terms)

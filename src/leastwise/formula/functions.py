@@ -19,6 +19,7 @@ from leastwise.formula.syntax import (
     Call,
     Chain,
     Dot,
+    Lagged,
     Literal,
     Name,
     Node,
@@ -48,8 +49,9 @@ ELEMENTWISE = {
     "cos": np.cos,
     "asinh": np.arcsinh,
 }
+LAGS = ("lag", "lead", "diff")  # which `formula.lags` replaces before any check
 MULTI_ARGUMENT = ("ifelse", "pmin", "pmax")
-_FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *MULTI_ARGUMENT, "is.na", *DATE_PARTS, "as.Date")
+_FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *MULTI_ARGUMENT, "is.na", *DATE_PARTS, "as.Date", *LAGS)
 _BRACKETS_AND_SIGNS = ("", "+", "-", "!")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _SUGGESTIONS = {  # what to write in place of a function from another library
@@ -65,6 +67,8 @@ _SUGGESTIONS = {  # what to write in place of a function from another library
     "weekdays": "factor(weekday(x))",
     "months": "factor(month(x))",
     "not": "!",
+    **dict.fromkeys(("l", "L", "shift"), "lag(x)"),
+    **dict.fromkeys(("d", "D"), "diff(x)"),
 }
 
 _NAMED_NUMBERS = {"Inf": math.inf, "inf": math.inf, "pi": math.pi}
@@ -191,6 +195,8 @@ def check_arithmetic(node: Node, term_functions: Collection[str], *, may_be_text
 
 def _check(node: Node, term_functions: Collection[str]) -> None:
     match node:
+        case Lagged(argument=argument):
+            check_arithmetic(argument, term_functions, may_be_text=not node.is_difference)
         case Dot() | Literal(str()):
             hint = "Name a column, in backticks if need be."
             if isinstance(node, Literal) and days_of(str(node.value)) is not None:

@@ -55,6 +55,18 @@ class Name:
     text: str
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lagged(Name):
+    """A call of lag(), lead() or diff(), as the name of the column that will hold it. The parser never makes one.
+
+    It is the `argument` so many `periods` earlier; or, if it `is_difference`, the argument less that.
+    """
+
+    argument: Node
+    periods: int
+    is_difference: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Literal:
     """A number, a string or a boolean. `spelling` is how it is shown if that is not by its value, as for pi."""
@@ -114,10 +126,10 @@ Node = Name | Literal | Dot | Call | Chain
 def show(node: Node) -> str:
     """The expression's text, as R would print it."""
     match node:
+        case Binned() | Lagged():
+            return node.text
         case Name(text):
             return _shown_name(text)
-        case Binned():
-            return node.text
         case Literal(value, spelling):
             return spelling or _shown_literal(value)
         case Call("+" | "-" | "!" as sign, (operand,)):

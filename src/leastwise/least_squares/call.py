@@ -57,6 +57,7 @@ class _Keywords(TypedDict, total=False):
     sigma2: float | None
     cv: Any
     folds: Any
+    unit: str | None
     time: Any
     gap: int | None
     seed: int
@@ -86,6 +87,7 @@ def ols(
     sigma2: float | None = None,
     cv: Any = None,
     folds: Any = None,
+    unit: str | None = None,
     time: Any = None,
     gap: int | None = None,
     seed: int = 0,
@@ -110,8 +112,9 @@ def ols(
         `cov` is then "CR2" (the default), "CR3" for the jackknife, "HC1" as in Stata, or "HC0". A list of two clusters
         in both ways. Folds hold out whole clusters.
     lags: how many periods apart HAC errors may be correlated. Without it, the method suits persistent errors too.
-    time: a column's name or an array of times, for HAC errors, or else for forward folds. Each distinct time is one
-        period. Without it each row is one, in the rows' order.
+    unit: the column within whose values lag(), lead() and diff() are taken, such as the firm.
+    time: a column's name or an array of times, for lags or HAC errors, or else for forward folds. Without it each row
+        is a period, in the rows' order.
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
     cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
@@ -125,12 +128,20 @@ def ols(
     model, data = model_and_data(formula, data, X, y)
     covariance = _checked_cov(cov, cluster, sigma2, weight_kind)
     lags = _checked_lags(lags, covariance)
-    cv = options.cv_for_time(time, cv, folds, covariance)
+    if covariance != "HAC" and not options.uses_lags(model, where):
+        cv = options.cv_for_time(time, cv, folds)
     scheme = options.parse_scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     if cluster is not None:
         scheme = options.clustered_scheme(scheme)
     extras = Extras(
-        where=where, impute=impute, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time
+        where=where,
+        impute=impute,
+        weights=weights,
+        weight_kind=weight_kind,
+        cluster=cluster,
+        folds=folds,
+        unit=unit,
+        time=time,
     )
     if bounds_for := bounds_factory(bounds):
         refuse_leave_one_out(cv)

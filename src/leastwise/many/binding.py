@@ -21,6 +21,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
+from leastwise.formula.lags import columns_behind, lags_in, resolved
 from leastwise.formula.syntax import CONSTANTS, Call, Name, Node, names_in, parse, show, unshadowed_constants
 from leastwise.many.grouping import filtered_by_group
 from leastwise.passes import guards
@@ -139,6 +140,17 @@ class _ManyExtras(Extras):
 
     by: Any
     others: tuple[str, ...]
+    responses: tuple[Node, ...]
+
+    def other_expressions(self, source: Source) -> list[Node]:
+        return [*super().other_expressions(source), *self.responses]
+
+    def unit_in(self, source: Source) -> Role | None:
+        """Without a unit, each group is a series of its own."""
+        names = self.by_names(source)
+        if self.unit is not None or not names:
+            return super().unit_in(source)
+        return Role(":".join(names), crossed=tuple(names) if len(names) > 1 else ())
 
     def possible_names(self) -> list[str]:
         return [*super().possible_names(), *self.others, *(self.by_names(None) or ())]
@@ -170,10 +182,11 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     columns = None if isinstance(first, str) else columns_of(second)
     others: tuple[str, ...] = ()
     if nodes:
-        first = f"{show(nodes[0])} {_right_side(first)}"
-        others = tuple(name for node in nodes for name in names_in(node))
+        bound = max(nodes, key=lambda node: bool(lags_in([node])))  # so that the formula shows that it has lags
+        first = f"{show(bound)} {_right_side(first)}"
+        others = tuple(columns_behind(nodes))
     given = {field.name: getattr(extras, field.name) for field in fields(extras)}
-    with_others = _ManyExtras(by=by, others=others, **given)
+    with_others = _ManyExtras(by=by, others=others, responses=nodes, **given)
     rows = bind_arguments(first, next(iter(columns.values())) if columns else second, with_others, intercept=intercept)
     spec = rows.spec
     responses = [spec.response]
@@ -219,7 +232,7 @@ def _cbind_arguments(formula: str, constants: frozenset[str] = frozenset()) -> t
         return ()
     if left.keywords or not left.arguments:
         raise LeastwiseError(f"{quoted(show(left))} must list the responses, without names: cbind(a, log(b)).")
-    return left.arguments
+    return tuple(map(resolved, left.arguments))
 
 
 def _checked_responses(spec: Spec, nodes: Sequence[Node]) -> list[NumericTerm]:

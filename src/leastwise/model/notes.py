@@ -11,10 +11,12 @@ import numpy as np
 from leastwise.core.coordinates import ONES
 from leastwise.design.imputation import filled_names
 from leastwise.design.layout import Layout, TermStructure
+from leastwise.design.spec import Spec
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
 from leastwise.estimation.estimate import Estimate
 from leastwise.formula.functions import numeric_inputs
+from leastwise.formula.lags import horizons
 from leastwise.formula.syntax import Binned, Call, Name
 from leastwise.model.collinearity import Relations
 from leastwise.model.description import Description
@@ -164,6 +166,7 @@ def about_fit(description: Description) -> tuple[str, ...]:
         *about_condition(parts.layout, parts.counts),
         *about_rows(parts.counts),
         *about_gaps(parts),
+        *about_lags(parts.layout.spec),
         *about_breaks(parts.layout, parts.counts),
         *about_coefficients(description),
         *description.notes(),
@@ -226,6 +229,27 @@ def about_gaps(parts: FitParts) -> Iterator[str]:
         yield (
             "Filling gaps suits prediction. It does not hold a filled column fixed, so the coefficients of columns "
             "that go with it may be biased: to test those, fit the complete rows."
+        )
+
+
+def about_lags(spec: Spec) -> Iterator[str]:
+    """The notes on the length of a period, unless it is plainly 1, and on Nickell's (1981) bias."""
+    panel = spec.panel
+    if not (panel and spec.lags):
+        return
+    if panel.period != "1":
+        yield f"For lags, one period of {panel.time} is {panel.period}."
+    of_response = dict(horizons(spec.response.expression))
+    own_lags = [
+        each.name
+        for each in spec.variables
+        if any(ahead < of_response.get(name, ahead) for name, ahead in horizons(each.expression))
+    ]
+    if own_lags and panel.unit and any(set(each.inputs) == set(panel.unit.columns) for each in spec.absorbed):
+        yield (
+            f"Beside an effect for each {panel.unit.column}, the slope of {listing(own_lags)} is biased downwards by "
+            "about 1 / (periods), which its interval does not allow for (Nickell's bias). With few periods, take "
+            "differences, and use an earlier lag as an instrument."
         )
 
 

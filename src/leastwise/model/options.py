@@ -12,6 +12,7 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.design.fixed_effects import refuse_absorbed
 from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
+from leastwise.formula.lags import has_lags
 from leastwise.model.summary import Summary
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
@@ -70,10 +71,11 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_ab
         refuse_absorbed(rows.spec if rows else parts_of(model).grams.layout.spec)
     if rows:
         return rows
-    if data is not None or extras.by_keyword() or extras.where is not None or extras.impute or not intercept:
+    is_given = any(each is not None for each in (data, extras.where, extras.unit))
+    if is_given or extras.by_keyword() or extras.impute or not intercept:
         raise LeastwiseError(
-            "A summary holds no rows, so it takes no data, intercept, where, impute, weights, cluster, folds or "
-            "time. Give those with the rows."
+            "A summary holds no rows, so it takes no data, intercept, where, impute, weights, cluster, folds, "
+            "unit or time. Give those with the rows."
         )
     return None
 
@@ -139,12 +141,19 @@ def checked_periods(keyword: str, count: Any) -> int:
     return int(count)
 
 
-def cv_for_time(time: Any, cv: Any, folds: Any, cov: str | None = None) -> Any:
-    """The `cv` to use: "forward" if there are times that serve no HAC standard errors."""
-    if time is None or is_forward(cv) or cov == "HAC":
+def uses_lags(model: Any, where: Any) -> bool:
+    """Whether the formula or the condition calls lag(), lead() or diff()."""
+    return has_lags(model) or has_lags(where)
+
+
+def cv_for_time(time: Any, cv: Any, folds: Any, *, serves_lags: bool = False) -> Any:
+    """The `cv` to use: "forward" if there are times. Other folds are allowed only if the times also `serves_lags`."""
+    if time is None or is_forward(cv):
         return cv
     if cv is None and folds is None:
         return "forward"
+    if serves_lags:
+        return cv
     other = option("folds" if cv is None else "cv")
     raise LeastwiseError(f"{option('time')} makes the folds forward, and {other} asks for others. Give only one.")
 

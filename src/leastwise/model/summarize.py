@@ -53,6 +53,11 @@ def summarize(
     if after:
         cv, folds, seed = _folds_after(after, cv, folds, seed)
     plan = options.fold_plan(cv, folds, seed, rows_before=after.n if after else 0)
+    if options.uses_lags(model, where):
+        raise LeastwiseError(
+            "A summary takes no lag(), lead() or diff(), since the other periods may be in another summary. "
+            "Compute the column beforehand, or fit from the data."
+        )
     extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds)
     earlier = parts_of(after).grams.layout.spec if after else None
     rows = for_fitting(model, data, extras, intercept=intercept, earlier=earlier)

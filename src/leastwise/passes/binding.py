@@ -23,6 +23,7 @@ from leastwise.design.terms.numeric import (
 )
 from leastwise.errors import LeastwiseError, checked_bool, in_syntax, listing, one_of, option, quoted
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.lags import columns_behind, has_lags, lags_in
 from leastwise.formula.syntax import Call, Name, Node, names_in, show, unshadowed_constants
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.predictors import array_as_table, as_table, keeping_sparse, matrix_source
@@ -226,6 +227,7 @@ class Extras:
     cluster: Any = None
     folds: Any = None
     time: Any = None
+    unit: Any = None
     where: Any = None
     impute: bool = False
 
@@ -253,13 +255,29 @@ class Extras:
         """The columns to look for, before the data is open."""
         names = [value for value in (self.weights, self.folds, self.time) if isinstance(value, str)]
         if self.where is not None:
-            names += Condition.of(self.where).inputs
-        return names + possible_names(self.cluster)
+            names += columns_behind([Condition.of(self.where).expression])
+        return names + possible_names(self.cluster) + possible_names(self.unit)
 
     def names_in(self, source: Source) -> list[str]:
         """The columns that have a role, which '.' leaves out."""
         named = {keyword: value for keyword, value in self.by_role(source).items() if isinstance(value, str)}
-        return [column for keyword, name in named.items() for column in _named_role(keyword, name, source).columns]
+        roles = [*(_named_role(keyword, name, source) for keyword, name in named.items()), self.unit_in(source)]
+        return [column for role in roles if role for column in role.columns]
+
+    def unit_in(self, source: Source) -> Role | None:
+        """The columns within whose combinations lags are taken."""
+        if self.unit is None:
+            return None
+        if not isinstance(self.unit, str):
+            raise LeastwiseError(
+                f'{option("unit")} takes the name of a column, or several joined as in "firm:product".'
+            )
+        return role_of(self.unit, source)
+
+    def other_expressions(self, source: Source) -> list[Node]:
+        """Those that are computed beside the formula's, and may have lags too."""
+        where = has_lags(self.where) and Condition.of(self.where, unshadowed_constants(source.names))
+        return [where.expression] if where else []
 
 
 def _named_role(keyword: str, name: str, source: Source) -> Role:
@@ -290,11 +308,34 @@ def bind_arguments(first: Any, second: Any, extras: Extras, *, intercept: bool) 
         dataset = _from_formula(first if intercept else first + " - 1", second, extras)
     else:
         dataset = _from_xy(first, second, extras, intercept=intercept)
+    if has_lags(first) or has_lags(extras.where):
+        dataset = _with_lags(dataset, extras)
+    elif extras.unit is not None:
+        raise LeastwiseError(
+            f"{option('unit')} is for lag(), lead() and diff(), and the formula has none. Leave it out: for an effect "
+            f"of each unit, name it after a |, and for errors that are correlated within it, give {option('cluster')}."
+        )
     if extras.impute:
         if dataset.source.sparse_width:
             raise _cannot_impute("sparse columns")
         dataset = replace(dataset, spec=replace(dataset.spec, fills={}))
     return _with_roles(dataset, extras) if extras.by_keyword() else dataset
+
+
+def _with_lags(dataset: Dataset, extras: Extras) -> Dataset:
+    from leastwise.passes import lags
+
+    spec = dataset.spec
+    wanted = lags_in([*spec.expressions, *extras.other_expressions(dataset.source)])
+    if not wanted:  # each was of 0 periods
+        return dataset
+    if not isinstance(extras.time, str):
+        raise LeastwiseError(
+            f"{quoted(next(iter(wanted)))} goes by time. Give the name of the column of times as {option('time')}, "
+            f"and for a panel that of the units as {option('unit')}."
+        )
+    source, panel = lags.for_fitting(dataset.source, wanted, extras.unit_in(dataset.source), extras.time)
+    return Dataset(replace(spec, panel=panel), source)
 
 
 def _cannot_impute(what: str) -> LeastwiseError:
@@ -362,7 +403,7 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
             "by its place: column1."
         )
     spec = spec_of(formula, dot=tuple(dot), constants=constants)
-    source.require(spec.predictor_inputs)
+    source.require(columns_behind(each.expression for each in spec.variables))
     source = keeping_sparse(source, data, spec, named)
     if leaves_out_counters:
         shown = listing(map(quoted, counters))

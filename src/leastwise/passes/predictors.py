@@ -148,6 +148,12 @@ def input_names(spec: Spec) -> list[str]:
 
 def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
     """New rows as a source. Columns are matched by name where they have names, and otherwise by position."""
+    if spec.lags:
+        from leastwise.passes import lags
+
+        wanted = [*input_names(spec), *wanted]
+        if table := as_table(data, lags.in_the_data(spec, wanted)):
+            return lags.for_new_rows(table, spec, wanted)
     columns = list(spec.fitted_inputs) or input_names(spec)
     if _is_series(data) and len(columns) > 1 and library(data) == "pandas" and data.index.dtype.kind == "O":
         data = data.to_dict()  # one row of a frame

@@ -1,4 +1,4 @@
-"""Put the values of a column of times in order. Each distinct time is one period, however far it is from the next."""
+"""A column of times as periods: in order, each distinct time being one; or on a calendar, on which lags count."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.errors import LeastwiseError, in_syntax, quoted
+from leastwise.design.spec import Calendar
+from leastwise.errors import LeastwiseError, in_syntax, option, quoted
 from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers
 from leastwise.sources.levels import entry_levels, sorted_levels
 from leastwise.sources.text.spellings import dotted_months
-from leastwise.sources.times import durations, iso_dates
+from leastwise.sources.times import SECONDS_A_DAY, durations, in_local_time, iso_dates
 
 _UNEVEN = 1.5  # the longest step over the shortest. Months stay under it, and one missing period does not
 _MONTHS = (
@@ -29,6 +30,10 @@ _SHORT_YEAR_DIGITS = 2
 _LONGEST_MONTH = 31
 _FEWEST_EVEN = 4  # fewer periods are evenly spaced by chance
 _DAY_MONTH_YEAR = 3  # fields
+_MONTHS_BY_MARK = {"": 1, "m": 1, "q": 3, "h": 6}  # as in 2020-03, 2020M3, 2020Q1 and 2020H1
+_YEAR_MONTHS = (100_001, 299_912)  # as six digits
+_SHORTEST_MONTH = 28
+_WEEK = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,3 +148,95 @@ def _field_orders(fields: Sequence[Sequence[str]], numbers: NDArray[np.float64])
 def _ranks(keys: NDArray[Any]) -> Ints:
     """The lexicographic rank of each row of an (n, fields) array. Equal rows share a rank."""
     return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+
+
+def calendar_of(times: Column, name: str) -> Calendar:
+    """The coarsest calendar that tells some distinct times apart, and on which they could be evenly spaced."""
+    values, are_months = _measured(times, name)
+    if not (values.is_date or values.is_duration):
+        return "months" if are_months or _are_year_months(values.hi) else "numbers"
+    days = np.unique(_local_days(values))
+    if values.is_duration or len(days) < len(values.hi):
+        return "microseconds"
+    intervals = np.diff(days)
+    least = intervals.min(initial=np.inf)
+    dates = days.astype("M8[D]")
+    are_weeks = len(days) > _FEWEST_EVEN and (intervals == least).all() and least % _WEEK == 0
+    if least >= _SHORTEST_MONTH - 2 and not are_weeks and len(np.unique(dates.astype("M8[M]"))) == len(days):
+        return "months"  # which may end on a Friday and start on a Monday
+    return "weekdays" if least == 1 and np.is_busday(dates).all() else "days"
+
+
+def on_calendar(times: Column, calendar: Calendar, name: str) -> Floats:
+    """Each of some times as a count of the calendar's units. A weekend is half-way between two weekdays."""
+    values, are_months = _measured(times, name)
+    is_time = values.is_date or values.is_duration
+    if calendar == "months" and not is_time and (are_months or _are_year_months(values.hi)):
+        return values.hi if are_months else values.hi // 100 * len(_MONTHS) + values.hi % 100
+    if is_time == (calendar == "numbers") or are_months:
+        raise LeastwiseError(
+            f"The times in {quoted(name)} are of another kind than when the model was fitted. Write them as they were."
+        )
+    if calendar in ("numbers", "microseconds"):
+        since = values.exact() - values.exact()[:1]  # so that long integers stay apart
+        return np.rint((since * (SECONDS_A_DAY * 1e6)).hi) if is_time else since.hi
+    days = _local_days(values)
+    dates = days.astype("M8[D]")
+    if calendar == "weekdays":
+        return np.asarray(np.busday_count("1970-01-01", dates) - 0.5 * ~np.is_busday(dates))
+    return dates.astype("M8[M]").astype(np.float64) if calendar == "months" else days
+
+
+def _local_days(dates: Numbers) -> Floats:
+    return np.asarray(np.floor(in_local_time(dates).hi))
+
+
+def _are_year_months(numbers: Floats) -> bool:
+    """Whether all are like 202012, which 202101 follows."""
+    is_valid = (numbers >= _YEAR_MONTHS[0]) & (numbers <= _YEAR_MONTHS[1]) & np.isin(numbers % 100, range(1, 13))
+    return bool(is_valid.all())
+
+
+def _measured(times: Column, name: str) -> tuple[Numbers, bool]:
+    """The times as finite numbers, dates or durations; and whether they are a count of months."""
+    import pyarrow as pa
+
+    values = times if isinstance(times, Numbers) else times.decoded()
+    if values:
+        if not np.isfinite(values.hi).all():
+            raise LeastwiseError(f"{quoted(name)} has an infinite time. Correct the cell, or leave it empty.")
+        return values, False
+    assert isinstance(times, Labels)
+    labels = [label.strip() for label in entry_levels(times)]
+    if months := dotted_months(set(labels)):
+        return Numbers(np.array([months[label] for label in labels]) @ [float(len(_MONTHS)), 1.0]), True
+    if all(map(PLAIN_NUMBER.fullmatch, labels)):
+        return Numbers(np.array(list(map(float, labels)))), False
+    if values := iso_dates(pa.array(labels)) or durations(tuple(labels)):
+        return values, False
+    if measured := _measured_fields(labels):
+        return measured
+    if times.is_ordered:
+        return Numbers(times.codes.astype(np.float64)), False
+    raise LeastwiseError(
+        f"The times in {quoted(name)}, such as {quoted(min(labels))}, do not show how far apart they are, which a lag "
+        f"needs. As {option('time')}, give numbers, dates, or labels such as 2020Q1, Mar 2020 or wave 3."
+    )
+
+
+def _measured_fields(labels: list[str]) -> tuple[Numbers, bool] | None:
+    """`_measured`, for labels of one pattern with one number, or with a year and its month, quarter or half."""
+    tokens = [_TOKEN.split(label.casefold()) for label in labels]
+    if len({tuple(None if _number(token) is not None else token for token in of_label) for of_label in tokens}) > 1:
+        return None
+    fields = [column for column in zip(*tokens, strict=True) if _number(column[0]) is not None]
+    numbers = np.array([[_number(token) for token in field] for field in fields], dtype=np.float64)
+    if len(fields) == 1:
+        return Numbers(numbers[0]), False
+    is_year = [all(token.isdigit() and len(token) == _YEAR_DIGITS for token in field) for field in fields]
+    months = _MONTHS_BY_MARK.get("".join(token for token in tokens[0] if token.isalpha() and _number(token) is None))
+    if sorted(is_year) != [False, True] or not months:
+        return None
+    years, within = numbers if is_year[0] else numbers[::-1]
+    is_valid = (within >= 1) & (within * months <= len(_MONTHS))
+    return (Numbers(years * len(_MONTHS) + within * months), True) if is_valid.all() else None

@@ -217,6 +217,8 @@ def _shared_keywords(spec: Spec) -> Iterator[str]:
             yield f"cluster=[{_value(role, key)}, {_value(roles.second_clusters, 'second_cluster')}]"
         elif role:
             yield f"{key}={_value(role, key)}"
+    if spec.panel and spec.panel.unit:
+        yield f"unit={spec.panel.unit.column!r}"
     if spec.where:
         yield f"where={spec.where.text!r}"
     if spec.imputes:

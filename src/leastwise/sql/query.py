@@ -39,12 +39,12 @@ def to_sql(parts: FitParts | FitsParts, table: str, dialect: str, name: str, opt
     functions = Functions(Statement(table, dialect))
     if isinstance(parts, FitParts):
         members = [parts]
-        _check_size(members)
+        _check(members)
         outputs = {name: _prediction(functions, parts, options)}
     else:
         fits = _members(parts)
         members = list(fits.values())
-        _check_size(members)
+        _check(members)
         names = [f"{name}_{response}" for response in parts.responses] if parts.has_responses else [name]
         outputs = dict(zip(names, _by_response(functions, parts, fits, options), strict=True))
     by = () if isinstance(parts, FitParts) else parts.by_columns
@@ -141,7 +141,14 @@ def _by_response(
             yield values.get(0, functions.number(math.nan))
 
 
-def _check_size(members: Sequence[FitParts]) -> None:
+def _check(members: Sequence[FitParts]) -> None:
+    """Raise LeastwiseError if a model has lags, or if the query would be too large."""
+    for spec in (each.layout.spec for each in members):
+        for name in spec.lags.keys() & {*spec.predictor_inputs, *spec.absorbed_inputs}:
+            raise LeastwiseError(
+                f"{quoted(name)} needs other rows, and the query scores each row by itself. "
+                "Make it a column of the table, and fit on that column."
+            )
     effects = sum(size for each in members for size in each.layout.absorbed_sizes().values())
     _check_count(effects + sum(int(np.count_nonzero(each.estimate.coef)) for each in members))
 

@@ -89,6 +89,10 @@ def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     role = rows.spec.roles.time
     if not role:
         rows.source.require_order("A forward fold", f"Or name the column of times, as {option('time')}.")
+    if rows.spec.panel:
+        from leastwise.passes.lags import horizon
+
+        gap += horizon(rows.spec)  # or a training row would hold a value of the held-out periods
     found = _usable_rows(rows, role)
     if role and found.values:
         times = found.values.merged().tables[0]

@@ -19,7 +19,7 @@ from leastwise.design.terms.base import MISSING_LEVEL, Measurement, Variable, as
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import arguments_of
-from leastwise.formula.syntax import Call, Chain, Name, Node, Scaled, names_in, propagates_missing, show, walk
+from leastwise.formula.syntax import Call, Chain, Name, Node, Scaled, propagates_missing, show, walk
 from leastwise.sources.columns import Column, Numbers
 from leastwise.sources.sparse import SparseMatrix
 
@@ -153,8 +153,8 @@ class MissingIndicator(NumericTerm):
     def of(variable: Variable) -> MissingIndicator:
         """A variable's indicator. Functions of one column, such as x and log(x), share it."""
         node = variable.expression
-        if len(names := set(names_in(node))) == 1 and propagates_missing(node):
-            node = Name(*names)
+        if len(names := {part for part in walk(node) if isinstance(part, Name)}) == 1 and propagates_missing(node):
+            (node,) = names
         return MissingIndicator(show(node) + MISSING_LEVEL, Call("is.na", (node,)))
 
     @property

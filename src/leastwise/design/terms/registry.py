@@ -16,7 +16,7 @@ from leastwise.design.terms.spline import SplineTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import check_arithmetic
-from leastwise.formula.syntax import Call, Chain, Dot, Literal, Name, Node, is_comparison, is_text, show
+from leastwise.formula.syntax import Call, Chain, Dot, Lagged, Literal, Name, Node, is_comparison, is_text, show
 from leastwise.sources.columns import Column, Labels
 
 MAX_TERMS = 100_000
@@ -75,6 +75,8 @@ KINDS: list[type[Variable]] = [
 def variable_of(node: Node) -> Variable:
     """The variable, of the right kind, for one expression among a formula's terms."""
     if isinstance(node, Name):
+        if isinstance(node, Lagged):
+            check_expression(node)
         return UndecidedTerm(show(node), node)
     if isinstance(node, Call) and node.function in _by_function():
         variable = _by_function()[node.function].from_call(node)

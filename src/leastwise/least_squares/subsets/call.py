@@ -54,6 +54,7 @@ def subsets(
     weight_kind: WeightKind = "precision",
     cv: Any = None,
     folds: Any = None,
+    unit: str | None = None,
     time: Any = None,
     gap: int | None = None,
     seed: int = 0,
@@ -88,16 +89,19 @@ def subsets(
         )
     if max_size is not None and (not isinstance(max_size, Integral) or isinstance(max_size, bool) or max_size < 1):
         raise LeastwiseError(f"max_size is {quoted(max_size)}. Give a whole number of coefficients, 1 or more.")
-    asked = {"cv": cv, "folds": folds, "time": time, "gap": gap, "seed": seed or None}
+    has_lags = options.uses_lags(model, where)
+    asked = {"cv": cv, "folds": folds, "time": None if has_lags else time, "gap": gap, "seed": seed or None}
     given = [keyword for keyword, value in asked.items() if value is not None]
     if given and criterion != "cv":
         raise LeastwiseError(f"{option(given[0])} is for cross-validation. Give {option('criterion', 'cv')} too.")
-    cv = options.cv_for_time(time, cv, folds)
+    cv = options.cv_for_time(time, cv, folds, serves_lags=has_lags)
     scheme = None
     if criterion == "cv":
         count = guards.USUAL_FOLDS if cv is None and folds is None else cv
         scheme = options.parse_scheme(count, folds, seed, gap=gap, names=["forward"])
-    extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(
+        where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, unit=unit, time=time
+    )
     rows = dataset_of(model, data, extras, intercept=intercept)
     call = _SubsetsCall(
         method=method,

@@ -130,7 +130,8 @@ def on_same_rows(smaller: Layout, full: Layout, counts: Counts) -> tuple[Layout,
     spec = smaller.spec
     if spec.imputes or not (counts.missing.keys() & full.inputs.keys() - smaller.inputs.keys()):
         return smaller, counts
-    present = [f"!is.na({show(Name(name))})" for name in counts.missing if name in full.needs(with_response=True)]
+    lacked = [name for name in counts.missing if name in full.needs(with_response=True)]
+    present = [f"!is.na({show(full.spec.lags.get(name, Name(name)))})" for name in lacked]
     where = Condition.of(" & ".join([f"({spec.where.text})", *present] if spec.where else present))
     counts = replace(
         counts, read=counts.read - counts.dropped, excluded=counts.excluded + counts.dropped, dropped=0, missing={}

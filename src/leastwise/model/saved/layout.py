@@ -26,6 +26,7 @@ from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import Fill, MatrixTerm, MissingIndicator, NumericTerm
 from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.formula import functions, syntax
+from leastwise.formula.lags import MAX_PERIODS, lags_in
 from leastwise.model.saved.records import CoordinatesRecord, Count, Number, Packed, Positive, Record, number, require
 from leastwise.passes import level_sums
 from leastwise.sources import columns
@@ -113,6 +114,15 @@ class ScaleRecord(Record, frozen=True, tag="scale"):
     sd: Positive
 
 
+class LagRecord(Record, frozen=True, tag="lag"):
+    """The argument so many `periods` earlier, or its `difference` from that. `text` names the column."""
+
+    argument: Expression
+    text: str
+    periods: Annotated[int, msgspec.Meta(ge=-MAX_PERIODS, le=MAX_PERIODS)]
+    difference: bool
+
+
 class ChainRecord(Record, frozen=True, tag="chain"):
     """A chain of binary operations: `first`, then each operator and operand of `rest`, from left to right."""
 
@@ -129,6 +139,7 @@ Expression = (
     | ApplyRecord
     | CutRecord
     | ScaleRecord
+    | LagRecord
     | ChainRecord
 )
 
@@ -136,6 +147,9 @@ Expression = (
 def record(node: syntax.Node) -> Expression:
     """The saved form of an expression."""
     match node:
+        case syntax.Lagged(text):
+            argument = record(node.argument)
+            return LagRecord(argument=argument, text=text, periods=node.periods, difference=node.is_difference)
         case syntax.Name(name):
             return ColumnRecord(name=name)
         case syntax.Literal(bool(truth)):
@@ -185,10 +199,12 @@ def restore(saved: Expression, depth: int = 0) -> syntax.Node:
     return _restored_call(saved, depth)
 
 
-def _restored_call(saved: CallRecord | ApplyRecord | CutRecord | ScaleRecord, depth: int) -> syntax.Call:
+def _restored_call(saved: CallRecord | ApplyRecord | CutRecord | ScaleRecord | LagRecord, depth: int) -> syntax.Node:
     if isinstance(saved, ApplyRecord):
         return syntax.Call(saved.function, tuple(restore(argument, depth + 1) for argument in saved.arguments))
     argument = restore(saved.argument, depth + 1)
+    if isinstance(saved, LagRecord):
+        return syntax.Lagged(saved.text, argument=argument, periods=saved.periods, is_difference=saved.difference)
     if isinstance(saved, CutRecord):
         return saved.restore(argument)
     if isinstance(saved, CallRecord):
@@ -459,6 +475,24 @@ def _restored_role(role: RoleRecord | None) -> spec.Role | None:
     return spec.Role(role.column, role.given, role.crossed) if role else None
 
 
+class PanelRecord(Record, frozen=True):
+    """What lags go by: the `time` within each `unit`. One period is a `step` on the `calendar`."""
+
+    unit: RoleRecord | None
+    time: str
+    calendar: spec.Calendar
+    step: Positive
+
+    @staticmethod
+    def of(panel: spec.Panel) -> PanelRecord:
+        assert panel.calendar
+        assert panel.step
+        return PanelRecord(unit=_role_record(panel.unit), time=panel.time, calendar=panel.calendar, step=panel.step)
+
+    def restore(self) -> spec.Panel:
+        return spec.Panel(unit=_restored_role(self.unit), time=self.time, calendar=self.calendar, step=self.step)
+
+
 class ConditionRecord(Record, frozen=True):
     """The condition of `where=`: only the rows where `expression` is true were fitted. `text` is for display."""
 
@@ -510,6 +544,7 @@ class LayoutRecord(Record, frozen=True):
     respells: bool = False
     fills: dict[str, FillRecord] | None = None
     fitted_inputs: tuple[str, ...] = ()
+    panel: PanelRecord | None = None
 
     @property
     def width(self) -> int:
@@ -549,6 +584,7 @@ class LayoutRecord(Record, frozen=True):
             if spec.fills is None
             else {name: FillRecord(**asdict(fill)) for name, fill in spec.fills.items()},
             fitted_inputs=spec.fitted_inputs,
+            panel=PanelRecord.of(spec.panel) if spec.panel else None,
         )
 
     def restore(self) -> Layout:
@@ -587,6 +623,7 @@ class LayoutRecord(Record, frozen=True):
             if self.fills is None
             else {name: Fill(each.means, each.weight) for name, each in self.fills.items()},
             fitted_inputs=self.fitted_inputs,
+            panel=self.panel.restore() if self.panel else None,
         )
 
 
@@ -597,6 +634,7 @@ def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
     require(spec.has_intercept or spec.crossings or spec.absorbed, "terms")
     require(not spec.absorbed or (spec.form == "formula" and not spec.has_intercept), "absorbed factors")
     require(spec.roles.clusters or not spec.roles.second_clusters, "roles")
+    require(spec.panel or not lags_in(spec.expressions), "lags")
     if spec.form == "array":
         require(spec.crossings == ((0,),) and spec.predictor_inputs == (ARRAY,), "terms")
         require(ARRAY not in spec.roles.needs(), "roles")

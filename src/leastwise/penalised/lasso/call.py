@@ -55,6 +55,7 @@ class _Keywords(TypedDict, total=False):
     weight_kind: WeightKind
     cv: Any
     folds: Any
+    unit: str | None
     time: Any
     gap: int | None
     rule: Literal["min", "1se"]
@@ -90,6 +91,7 @@ def lasso(
     weight_kind: WeightKind = "precision",
     cv: Any = None,
     folds: Any = None,
+    unit: str | None = None,
     time: Any = None,
     gap: int | None = None,
     rule: Literal["min", "1se"] = "min",
@@ -118,12 +120,14 @@ def lasso(
             f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
             f"one out, up to {guards.MAX_FOLDS:,}."
         )
-    cv = options.cv_for_time(time, cv, folds)
+    cv = options.cv_for_time(time, cv, folds, serves_lags=options.uses_lags(model, where))
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     names_terms = isinstance(positive, str) or np.ndim(positive) > 0
     net = _checked_net(l1_ratio, False if names_terms else positive, searches[0])
     bounds_for = bounds_factory(bounds, _terms(positive) if names_terms else ())
-    extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(
+        where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, unit=unit, time=time
+    )
     penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized, penalty_weights, bounds_for)
     call = _LassoCall(penalty_for=penalty_of, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)

@@ -46,6 +46,7 @@ class _Keywords(TypedDict, total=False):
     weight_kind: WeightKind
     cv: Any
     folds: Any
+    unit: str | None
     time: Any
     gap: int | None
     rule: Literal["min", "1se"]
@@ -73,6 +74,7 @@ def pcr(
     weight_kind: WeightKind = "precision",
     cv: Any = None,
     folds: Any = None,
+    unit: str | None = None,
     time: Any = None,
     gap: int | None = None,
     rule: Literal["min", "1se"] = "min",
@@ -95,7 +97,7 @@ def pcr(
     [-0.83, 1.17, 1.17]
     """
     model, data = model_and_data(formula, data, X, y)
-    cv = options.cv_for_time(time, cv, folds)
+    cv = options.cv_for_time(time, cv, folds, serves_lags=options.uses_lags(model, where))
     one_of("rule", rule, [known.value for known in AlphaRule])
     count = guards.USUAL_FOLDS if cv is None and folds is None else cv
     search = Search(
@@ -103,7 +105,9 @@ def pcr(
         scheme=options.parse_scheme(count, folds, seed, gap=gap, names=["gcv", "forward"]),
         rule=AlphaRule(rule),
     )
-    extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(
+        where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, unit=unit, time=time
+    )
     call = _PCRCall(penalty_for=partial(_scaling, standardize=checked_bool("standardize", standardize)), cv=cv)
     return call.result(model, data, extras, by=by, searches=[search], intercept=intercept)
 

@@ -130,6 +130,7 @@ class _Keywords(TypedDict, total=False):
     weight_kind: WeightKind
     cv: Any
     folds: Any
+    unit: str | None
     time: Any
     gap: int | None
     rule: Literal["min", "1se"]
@@ -164,6 +165,7 @@ def ridge(
     weight_kind: WeightKind = "precision",
     cv: Any = None,
     folds: Any = None,
+    unit: str | None = None,
     time: Any = None,
     gap: int | None = None,
     rule: Literal["min", "1se"] = "min",
@@ -184,6 +186,7 @@ def ridge(
         or (train, test) pairs of row numbers. A search takes 10 folds by default. With a number for alpha, only
         `cv` or `folds` gives a held-out `mse` and a `verdict`; without them `mse` is GCV.
     folds: a column's name or an array of fold labels, for rows that must be held out together.
+    unit: the column within whose values lag(), lead() and diff() are taken, by `time`.
     time: a column's name or an array of times, which makes the folds forward. Without it, those take the rows' order.
     gap: how many periods before each forward fold are left out of its training set.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
@@ -198,10 +201,12 @@ def ridge(
     [2.25, 1.1]
     """
     model, data = model_and_data(formula, data, X, y)
-    cv = options.cv_for_time(time, cv, folds)
+    cv = options.cv_for_time(time, cv, folds, serves_lags=options.uses_lags(model, where))
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in Solver])
-    extras = Extras(where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(
+        where=where, impute=impute, weights=weights, weight_kind=weight_kind, folds=folds, unit=unit, time=time
+    )
     penalty_of = penalty_factory(standardize, penalize_intercept, unpenalized, penalty_weights, bounds_factory(bounds))
     if penalty_of.bounds_for:
         refuse_leave_one_out(cv)

@@ -23,6 +23,7 @@ from leastwise.checks.result import Checks
 from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import has_leverage, require_leverage
 from leastwise.errors import LeastwiseError, LeastwiseWarning, listing, option
+from leastwise.formula.lags import columns_behind
 from leastwise.formula.syntax import show, unwrapped
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
@@ -75,7 +76,7 @@ def _plotted(fit: Fit, data: Any, y: Any) -> PlottedRows:
     if isinstance(data, Checks):
         return PlottedRows.of_training(parts, parts_of(data).survey)
     spec = parts.layout.spec
-    source = open_table(wrap_if_remote(data), spec.predictor_inputs + spec.response_inputs)
+    source = open_table(wrap_if_remote(data), columns_behind(spec.expressions))
     if source and source.once:  # one reading cannot try both
         if spec.where:
             return PlottedRows.of_training(parts, _survey(fit, source, y))
