@@ -49,7 +49,7 @@ ELEMENTWISE = {
     "cos": np.cos,
     "asinh": np.arcsinh,
 }
-LAGS = ("lag", "lead", "diff")  # which `formula.lags` replaces before any check
+LAGS = ("lag", "lead", "diff")  # which `formula.lags` replaces before a formula is checked
 MULTI_ARGUMENT = ("ifelse", "pmin", "pmax")
 _FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *MULTI_ARGUMENT, "is.na", *DATE_PARTS, "as.Date", *LAGS)
 _BRACKETS_AND_SIGNS = ("", "+", "-", "!")
@@ -262,6 +262,8 @@ def _check_call(call: Call, term_functions: Collection[str]) -> None:
 def _check_name(function: str, term_functions: Collection[str]) -> None:
     if function in term_functions:
         raise LeastwiseError(f"{function}() must be a term of its own in a formula, not a part of an expression.")
+    if function in LAGS:  # outside a formula
+        raise LeastwiseError(f"The model has no such {function}(). Write it just as the model's terms do.")
     if function == "cbind":
         raise LeastwiseError("cbind() lists the responses of ols, ridge or lasso, as the whole left side of a formula.")
     if function == "c":

@@ -277,7 +277,7 @@ def _repeated(table: _Table, panel: Panel, rows: Ints) -> LeastwiseError:
     one, two = (table.rows.place(row) for row in rows.tolist())
     return LeastwiseError(
         f"The same {printable(' and '.join(cells))} is at {one} and {two}, so a lag has two values. "
-        f"{remedy} name the columns that tell the series apart, as in {option('unit', 'firm:product')}."
+        f"{remedy} name the columns that tell the series apart, as in {option('unit', 'firm:product' if panel.unit else 'firm')}."
     )
 
 
