@@ -274,10 +274,11 @@ def _steps(table: _Table, panel: Panel, intervals: Floats, order: Ints) -> Ints:
 def _repeated(table: _Table, panel: Panel, rows: Ints) -> LeastwiseError:
     cells = [f"{quoted(name)} ({entry_levels(table.columns[name][rows])[0]})" for name in panel.columns]
     remedy = "Remove or combine the repeated rows, or" if panel.unit else "If the data is a panel,"
+    example = "firm:product" if panel.unit else "firm"
     one, two = (table.rows.place(row) for row in rows.tolist())
     return LeastwiseError(
         f"The same {printable(' and '.join(cells))} is at {one} and {two}, so a lag has two values. "
-        f"{remedy} name the columns that tell the series apart, as in {option('unit', 'firm:product' if panel.unit else 'firm')}."
+        f"{remedy} name the columns that tell the series apart, as in {option('unit', example)}."
     )
 
 
