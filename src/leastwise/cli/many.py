@@ -26,10 +26,14 @@ _FOR_ONE_MODEL = (
 )
 
 
-def check_output(output: Output) -> None:
+def check_output(output: Output, *, has_windows: bool = False) -> None:
     """Raise if an option that needs a single model was given."""
     for name in _FOR_ONE_MODEL:
         if getattr(output, name):
+            if has_windows:
+                raise LeastwiseError(
+                    f"{option(name)} is for one model, and --window asks for many. Pick one window's rows with --where."
+                )
             remedy = "Name one response, and pick a group with --where."
             if name in ("means", "pairs", "slopes"):
                 remedy += " For one model's answer within each group, use --for-each."

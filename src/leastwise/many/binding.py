@@ -166,7 +166,7 @@ class _ManyExtras(Extras):
 def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: bool) -> ManyModels:
     """Bind a call's arguments to its data. `first` and `second` are a formula and data, or X and y."""
     formula = first
-    nodes = _cbind_arguments(formula) if isinstance(formula, str) else ()
+    nodes = _cbind_arguments(formula) if isinstance(formula, str) and BIND in formula else ()
     columns = None if isinstance(first, str) else columns_of(second)
     others: tuple[str, ...] = ()
     if nodes:

@@ -191,7 +191,7 @@ def _fitted_singly(
 
     def fitted(member: Member, source: Source) -> Fit:
         fit = methods[member.response].fit(Dataset(learn(models.spec_of(member.response), source), source))
-        return _as_a_group(fit, models.where) if models.by else fit
+        return as_a_group(fit, models.where) if models.by else fit
 
     plan = methods[0].scheme.fold_plan if methods[0].scheme else None
     count = len(models.responses)
@@ -205,7 +205,7 @@ def _fitted_singly(
     return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), member_set, fitted)
 
 
-def _as_a_group(fit: Fit, where: Condition | None) -> Fit:
+def as_a_group(fit: Fit, where: Condition | None) -> Fit:
     """A group's fit without its Grams, and with the condition `where`, to apply whenever it is given rows again."""
     parts = replace(parts_of(fit), grams=None)  # which halves its memory
     if where:
@@ -218,7 +218,7 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: joint.JointResults, 
     """The `Fits` of the members that were solved together and singly. It is an error if none has a fit."""
     count = len(models.responses)
     if not solved.labels:
-        raise _no_groups(solved.pass_info)
+        raise no_groups(solved.pass_info)
     groups = {label: k for k, label in enumerate(solved.labels)} if singly.by_member else {}
     outcomes = {groups[member.label] * count + member.response: each for member, each in singly.by_member.items()}
     singles = {position: each for position, each in sorted(outcomes.items()) if isinstance(each, Fit)}
@@ -246,7 +246,7 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: joint.JointResults, 
     return Fits(parts)
 
 
-def _no_groups(pass_info: PassInfo) -> LeastwiseError:
+def no_groups(pass_info: PassInfo) -> LeastwiseError:
     if pass_info.ungrouped:
         return LeastwiseError(f"There are no groups: every row lacks a value in {option('by')}. Give them one.")
     if pass_info.counts.excluded:

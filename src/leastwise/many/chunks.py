@@ -76,6 +76,10 @@ class RowChunk:
         by_batch = [batch.numbers for batch in self.batches if batch.numbers is not None]
         return np.concatenate(by_batch) if by_batch else None
 
+    def as_batch(self) -> Batch:
+        """A batch without columns, which tells a message where each of the rows is in the data."""
+        return _GroupBatch(read=dict, length=self.length, locate=partial(_place, self.batches, slice(0, self.length)))
+
     def grouping(self, by: Sequence[str], *, verbatim: bool = False) -> Grouping:
         """The rows by their groups; with `verbatim`, by the columns `as_stored`."""
         columns = [self.columns[name] for name in by]
@@ -194,6 +198,12 @@ def whole_chunk(source: Source, needs: Needs) -> RowChunk | None:
     return first if first and first.is_last else None
 
 
+def all_rows(source: Source, needs: Needs) -> RowChunk:
+    """All the rows of a source on this machine, however many they are."""
+    batches = [source.whole_batch(needs)] if isinstance(source, MemorySource) else source.batches(needs)
+    return _joined(list(ordered_map(_already_read, batches)) or [Batch(dict, 0)], needs, is_last=True)
+
+
 def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[RowChunk]:
     """Read the batches, and join them into chunks of about `_BATCHES_A_CHUNK` times the usual size."""
     held: list[Batch] = []
@@ -246,7 +256,7 @@ def _concatenated(name: str, parts: list[Column], need: str | None) -> Column:
             f"Column {quoted(name)} holds one kind of value in one part of the data and another kind in another. "
             f"Correct the cells at fault, or write factor({name}) if they are all categories."
         )
-    return _concatenated_labels([as_labels(part) for part in parts])
+    return concatenated_labels([as_labels(part) for part in parts])
 
 
 def _concatenated_numbers(parts: list[Numbers], typed: list[Numbers]) -> Numbers:
@@ -281,7 +291,7 @@ def _concatenated_sparse(parts: list[Any]) -> SparseNumbers:
     )
 
 
-def _concatenated_labels(parts: list[Labels]) -> Labels:
+def concatenated_labels(parts: list[Labels]) -> Labels:
     longest = max(parts, key=lambda part: len(part.levels))
     positions = {level: k for k, level in enumerate(longest.levels)}
     codes = []
@@ -293,7 +303,7 @@ def _concatenated_labels(parts: list[Labels]) -> Labels:
         whole = Labels(whole.codes, tuple(positions))
     if not any(part.stored for part in parts):
         return whole
-    return replace(whole, stored=_concatenated_labels([part.stored or part for part in parts]))
+    return replace(whole, stored=concatenated_labels([part.stored or part for part in parts]))
 
 
 class TooManyFits(LeastwiseError):

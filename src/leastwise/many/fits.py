@@ -21,6 +21,7 @@ from leastwise.render.table import Table, json_ready, read_only
 from leastwise.sources import convert
 
 if TYPE_CHECKING:
+    from leastwise.model.score import Score
     from leastwise.render.document import Document
 
 
@@ -57,10 +58,7 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         parts = self._parts
         position = self._position(key)
         if position is None:
-            noun = "response"
-            if parts.by:
-                noun = "fit for" if parts.has_responses else "group"
-            raise _NoSuchKey(str(unknown(noun, str(key), list(map(str, parts.keys)))))
+            raise _NoSuchKey(self._unknown(key))
         fit = parts.fit_at(position)
         return NoFit(parts.name_of(position), parts.failures[position], self.terms) if fit is None else fit
 
@@ -251,13 +249,10 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         unseen: str = "nan",
     ) -> Table:
         """A row for each member: its key, and its `errors` on its own rows, as for one fit."""
-        from leastwise.many import printout
-        from leastwise.many.scores import scores
-
         options = PredictOptions(scale=scale, unseen=unseen)
         request = Request(interval="prediction", level=level, method=method, weights=weights, options=options)
         request.check()
-        return printout.scores(self._parts, scores(self._parts, data, y, request, by=by))
+        return self._table_of(self._scores(data, y, request, by))
 
     def score(
         self,
@@ -270,10 +265,8 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         unseen: str = "nan",
     ) -> Floats:
         """Each member's R-squared on its own rows of the data; NaN if it has none there."""
-        from leastwise.many.scores import scores
-
         request = Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
-        return np.asarray(scores(self._parts, data, y, request, by=by).r2)
+        return np.asarray(self._scores(data, y, request, by).r2)
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON. `failed` has a reason or None for each key."""
@@ -301,8 +294,25 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
 
     def _hint(self, name: str) -> str:
         if not name.startswith("_") and hasattr(self._parts.kind, name):
-            return f" It belongs to one fit, so take that first: fits[{self._parts.keys[0]!r}].{name}"
+            return f" It belongs to one fit, so take that first: fits[{self._parts.key_at(0)!r}].{name}"
         return super()._hint(name) if hasattr(Fits, self._HINTS.get(name, name)) else ""
+
+    def _unknown(self, key: Any) -> str:
+        parts = self._parts
+        noun = "response"
+        if parts.by:
+            noun = "fit for" if parts.has_responses else "group"
+        return str(unknown(noun, str(key), list(map(str, parts.keys))))
+
+    def _scores(self, data: Any, y: Any, request: Request, by: Any) -> Score:
+        from leastwise.many.scores import scores
+
+        return scores(self._parts, data, y, request, by=by)
+
+    def _table_of(self, score: Score) -> Table:
+        from leastwise.many import printout
+
+        return printout.scores(self._parts, score)
 
     def _require_least_squares(self, name: str) -> None:
         if not self._parts.is_least_squares:
@@ -317,7 +327,7 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         response = values.pop() if parts.has_responses else 0
         if isinstance(response, str) and response in parts.responses:
             response = parts.responses.index(response)
-        group = parts.group_number(tuple(convert.stored_label(value) or "" for value in values))
+        group = parts.position_of(tuple(convert.stored_label(value) or "" for value in values))
         if group is None or not isinstance(response, int | np.integer) or not 0 <= response < len(parts.responses):
             return None
         return group * len(parts.responses) + int(response)

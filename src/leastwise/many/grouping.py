@@ -83,15 +83,16 @@ def _has_level(column: Column) -> Bools:
 def _crossed(by_column: list[Groups]) -> Grouping:
     first, *others = by_column
     codes = first.codes
-    values: list[tuple[int | str, ...]] = list(zip(_levels(first.values)))
+    values: list[tuple[int | str, ...]] = list(zip(levels_of(first.values)))
     for groups in others:
         pairs, codes = np.unique(codes * groups.count + groups.codes, return_inverse=True)
-        levels = _levels(groups.values)
+        levels = levels_of(groups.values)
         values = [(*values[pair // groups.count], levels[pair % groups.count]) for pair in pairs.tolist()]
     return Grouping(codes.astype(np.int64, copy=False), values)
 
 
-def _levels(values: Column) -> list[Any]:
+def levels_of(values: Column) -> list[Any]:
+    """The level of each of some distinct values, or the values themselves if they are all whole numbers."""
     if isinstance(values, Numbers) and values.lo is None and not (values.is_date or values.is_duration):
         is_whole = (np.abs(values.hi) < EXACT_INTEGERS) & (values.hi == np.floor(values.hi))
         if is_whole.all():

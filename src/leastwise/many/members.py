@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leastwise.access import parts_of
 from leastwise.caching import cached_property
-from leastwise.core.jit import Ints
+from leastwise.core.jit import Bools, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Role, Spec
-from leastwise.errors import LeastwiseError, printable
+from leastwise.errors import LeastwiseError, counted, printable
 from leastwise.least_squares.result import OLSFit
 from leastwise.many.grouping import Label, PassInfo
 from leastwise.many.groups.members import SolvedGroups
@@ -22,7 +23,11 @@ from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.statistics import MemberStatistics
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
+from leastwise.model.predictor import Request
 from leastwise.sources.levels import text_level
+
+if TYPE_CHECKING:
+    from leastwise.many.windows.solver import SolvedWindows
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +35,12 @@ class JointFit:
     """Members that were `solved` together, and their `positions` among all, in ascending order."""
 
     positions: Ints
-    solved: SolvedGroups | SolvedResponses
+    solved: SolvedGroups | SolvedResponses | SolvedWindows
+
+    def can_answer(self, request: Request) -> Bools:
+        """The groups or responses that can be predicted together. Windows are first solved again, as groups."""
+        assert isinstance(self.solved, SolvedGroups | SolvedResponses)
+        return self.solved.can_answer(request)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +56,7 @@ class FitsParts:
     formula: str
     where: str | None
     by: tuple[Role, ...]
-    labels: list[Label]
+    labels: Sequence[Label]
     responses: tuple[str, ...]
     has_responses: bool
     pass_info: PassInfo
@@ -59,8 +69,34 @@ class FitsParts:
         return len(self.labels) * len(self.responses)
 
     @property
+    def group_roles(self) -> tuple[Role, ...]:
+        """Those of `by` that a new row must match."""
+        return self.by
+
+    @property
     def by_columns(self) -> tuple[str, ...]:
-        return tuple(role.column for role in self.by)
+        return tuple(role.column for role in self.group_roles)
+
+    @property
+    def extent(self) -> str:
+        """What a title says after the formula."""
+        return f", in {self.groups_in_words(len(self.labels))}" if self.by else ""
+
+    def groups_in_words(self, count: int) -> str:
+        return counted(count, "group") + ("" if self.by[0].is_given else f" by {' and '.join(self.by_columns)}")
+
+    def heading_of(self, role: Role) -> str:
+        return "group" if role.is_given else role.column
+
+    def key_arrays(self, groups: Ints) -> list[NDArray[Any]]:
+        """For each column `by`, these groups' values in it."""
+        return [as_keys(values)[groups] for values in self.key_columns]
+
+    def key_at(self, position: int) -> Any:
+        group, response = divmod(position, len(self.responses))
+        key = [values.tolist()[0] for values in self.key_arrays(np.array([group]))]
+        key += [self.responses[response]] if self.has_responses else []
+        return tuple(key) if len(key) > 1 else key[0]
 
     @cached_property
     def key_columns(self) -> list[list[Any]]:
@@ -85,6 +121,10 @@ class FitsParts:
         number = self.group_numbers.get(label)
         return self._respelt_numbers.get(tuple(map(text_level, label))) if number is None else number
 
+    def position_of(self, label: Label) -> int | None:
+        """Where these levels of all the columns `by` are among the `labels`, or None."""
+        return self.group_number(label)
+
     @cached_property
     def _respelt_numbers(self) -> dict[Label, int]:
         return {tuple(map(text_level, label)): k for label, k in reversed(self.group_numbers.items())}
@@ -105,10 +145,10 @@ class FitsParts:
         return printable(", ".join([*names, self.responses[response]] if self.has_responses else names))
 
     def name_of_group(self, label: Label) -> str:
-        columns = ["group" if role.is_given else role.column for role in self.by]
+        columns = map(self.heading_of, self.by[: len(label)])
         return printable(", ".join(f"{column} {level}" for column, level in zip(columns, label, strict=True)))
 
-    def joint_fit_at(self, position: int) -> tuple[SolvedGroups | SolvedResponses, int] | None:
+    def joint_fit_at(self, position: int) -> tuple[SolvedGroups | SolvedResponses | SolvedWindows, int] | None:
         """The solved arrays that hold a member, and its position in them. None unless it is in a joint fit."""
         for joint in self.joint_fits:
             within = int(joint.positions.searchsorted(position))
@@ -131,7 +171,7 @@ class FitsParts:
     def layouts(self) -> Iterator[Layout]:
         """Yield layouts that between them read all that any member needs of new rows."""
         for joint in self.joint_fits:
-            if isinstance(joint.solved, SolvedGroups):
+            if not isinstance(joint.solved, SolvedResponses):
                 yield joint.solved.layout
             else:
                 others = map(joint.solved.layouts.of_response, range(len(joint.positions)))
@@ -158,6 +198,10 @@ class FitsParts:
     @property
     def has_alpha(self) -> bool:
         return hasattr(self.kind, "alpha")
+
+
+def as_keys(values: list[Any]) -> NDArray[Any]:
+    return np.array(values, dtype=object if isinstance(values[0], str) else None)
 
 
 def _statistics_of(fit: Any) -> MemberStatistics:

@@ -18,6 +18,7 @@ from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of, renumbe
 from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.members import FitsParts, JointFit
 from leastwise.many.responses.members import SolvedResponses
+from leastwise.many.windows.members import WindowParts
 from leastwise.model import prediction, predictor
 from leastwise.model.prediction import PredictionWarnings, collect_warnings, warn_the_caller
 from leastwise.model.predictor import DEFAULT_OPTIONS, Lines, Request, write_lines
@@ -81,6 +82,7 @@ def rows_in(parts: FitsParts, joint: JointFit, members: Bools, groups: Ints) -> 
 class PendingWarning:
     """The parts of one warning: the source's `notes`, the rows `without_fit` by cause, and any `from_members`."""
 
+    rows: int = 0  # so far, where they are counted
     notes: list[str] = field(default_factory=list)
     without_fit: Counter[str] = field(default_factory=Counter)
     from_members: dict[str, None] = field(default_factory=dict)
@@ -137,14 +139,14 @@ def rows_for_members(
 
 
 def _given_groups(parts: FitsParts, by: Any) -> dict[str, Any]:
-    if by is None and any(role.is_given for role in parts.by):
+    if by is None and any(role.is_given for role in parts.group_roles):
         raise LeastwiseError(
             "The groups were given as an array, so these rows need theirs. Pass by= here too. "
             "To write predictions, which takes no by=, fit with the name of a column."
         )
     if by is None:
         return {}
-    if len(parts.by) != 1 or isinstance(by, str):
+    if len(parts.group_roles) != 1 or isinstance(by, str):
         raise LeastwiseError(f"Here {option('by')} takes each row's group, for fits whose groups one column makes.")
     return {parts.by[0].column: by}
 
@@ -168,8 +170,13 @@ class Prediction:
         request.check()
         weights = request.new_weights(parts.spec.roles)
         rows = rows_for_members(parts, new, {}, weights=weights, by=by, with_response=False)
-        of_chunk = ChunkPredictor(parts, rows.needs, replace(request, weights=rows.weights))
-        return Prediction(rows=rows, of_chunk=of_chunk)
+        request = replace(request, weights=rows.weights)
+        if isinstance(parts, WindowParts):
+            from leastwise.many.windows.forecasts import Forecaster, with_times
+
+            rows = with_times(parts, rows)
+            return Prediction(rows=rows, of_chunk=Forecaster(parts, rows.needs, request))
+        return Prediction(rows=rows, of_chunk=ChunkPredictor(parts, rows.needs, request))
 
     @property
     def outputs(self) -> list[str]:
@@ -198,8 +205,12 @@ class ChunkPredictor:
     def of_batches(self, batches: Iterator[Batch]) -> Floats:
         warning = PendingWarning()
         by_chunk = [self(chunk, warning) for chunk in chunks_of(batches, self.needs)]
-        warning.warn("NaN")
+        self.warn(warning, "NaN")
         return by_chunk[0] if len(by_chunk) == 1 else np.concatenate([np.empty((0, len(self.outputs))), *by_chunk])
+
+    def warn(self, warning: PendingWarning, outcome: str) -> None:
+        """Issue the warning once all the chunks are done."""
+        warning.warn(outcome)
 
     def __call__(self, chunk: RowChunk, warning: PendingWarning) -> Floats:
         """The chunk's (rows, outputs) predictions. Any warnings are added to `warning`."""
@@ -229,7 +240,7 @@ class ChunkPredictor:
         """Fill the (rows, responses, outputs) `values` that joint fits give at once, and return their members."""
         done = [np.zeros(0, np.int64)]
         for joint in self.parts.joint_fits:
-            members = joint.solved.can_answer(self.request)
+            members = joint.can_answer(self.request)
             if isinstance(joint.solved, SolvedGroups):
                 rows, within = rows_in(self.parts, joint, members, groups)
                 if len(within):
@@ -237,7 +248,7 @@ class ChunkPredictor:
                         joint.solved, as_x(GroupSource(chunk, rows), self.parts), within, self.request
                     )
                     values[slice(None) if rows is None else rows, 0] = predicted
-            elif members.any():
+            elif isinstance(joint.solved, SolvedResponses) and members.any():
                 with collect_warnings() as messages:
                     predicted = predict_responses(
                         joint.solved, as_x(GroupSource(chunk, None), self.parts), self.request
@@ -287,4 +298,4 @@ def write(parts: FitsParts, request: Request, files: Files, stream: BinaryIO) ->
             yield Lines.of(batch.cells(), prediction.of_chunk(chunk, warning), terminal=stream.isatty())
 
     write_lines(stream, by_batch(), prediction.outputs)
-    warning.warn("NaN")
+    prediction.of_chunk.warn(warning, "NaN")

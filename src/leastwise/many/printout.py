@@ -17,7 +17,7 @@ from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
 from leastwise.least_squares import tables
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.many.members import FitsParts
+from leastwise.many.members import FitsParts, as_keys
 from leastwise.model.covariance import refuse_level
 from leastwise.model.description import shortened
 from leastwise.model.fit import Fit
@@ -60,7 +60,7 @@ def _about_the_rows(parts: FitsParts) -> Iterator[str]:
         left_out = f"{counts.excluded:,} of the {counts.in_the_data:,}"
         yield f"Only the rows where {parts.where} are used, which leaves out {left_out}."
     if pass_info.ungrouped:
-        columns = " or ".join("by" if role.is_given else role.column for role in parts.by)
+        columns = " or ".join("by" if role.is_given else role.column for role in parts.group_roles)
         yield f"Left out {counted(pass_info.ungrouped, 'row')} with no value in {columns}, and so no group."
 
 
@@ -190,20 +190,19 @@ def scores(parts: FitsParts, by_member: Score) -> Table:
 
 
 def with_keys(parts: FitsParts, members: Ints, columns: dict[str, Any]) -> dict[str, Any]:
-    """The keys of these members, then the `columns`. A key's column is put in backticks if its name is taken."""
+    """The keys of these members, then the `columns`."""
     groups, responses = np.divmod(members, len(parts.responses))
-    taken = {*columns, "response"} if parts.has_responses else set(columns)
-    keys = {}
-    for role, values in zip(parts.by, parts.key_columns, strict=True):
-        name = "group" if role.is_given else role.column
-        keys[f"`{name}`" if name in taken else name] = _as_array(values)[groups]
     if parts.has_responses:
-        keys["response"] = _as_array(list(parts.responses))[responses]
-    return keys | columns
+        columns = {"response": as_keys(list(parts.responses))[responses]} | columns
+    return keyed(parts, parts.key_arrays(groups), columns)
 
 
-def _as_array(values: list[Any]) -> NDArray[Any]:
-    return np.array(values, dtype=object if isinstance(values[0], str) else None)
+def keyed(parts: FitsParts, keys: list[NDArray[Any]], columns: dict[str, Any]) -> dict[str, Any]:
+    """The `keys` of the first columns `by`, then the `columns`. A heading is put in backticks if it is taken."""
+    named: dict[str, Any] = {}
+    for name, values in zip(map(parts.heading_of, parts.by), keys, strict=False):
+        named[f"`{name}`" if name in columns or name in named else name] = values
+    return named | columns
 
 
 def _as_counts(values: NDArray[Any]) -> Ints:
@@ -265,11 +264,7 @@ def _title(parts: FitsParts, first: Fit) -> str:
     if parts_of(first).layout.spec.form != "formula":
         responses = counted(len(parts.responses), "response") if parts.has_responses else parts.responses[0]
         model = f"{responses} on {counted(parts_of(first).layout.width, 'column')}"
-    model = shortened(model)
-    if parts.by:
-        columns = "" if parts.by[0].is_given else f" by {' and '.join(parts.by_columns)}"
-        model += f", in {counted(len(parts.labels), 'group')}{columns}"
-    return f"{description.heading}: {model}"
+    return f"{description.heading}: {shortened(model)}{parts.extent}"
 
 
 def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -> Table:
@@ -291,10 +286,10 @@ def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -
     by_member |= {"alpha": once(stats.alpha)} if parts.has_alpha else {"R-squared": once(stats.r2)}
     if not all(map(math.isnan, stats.mse)):
         by_member["MSE"] = once(stats.mse)
-    keyed = with_keys(parts, members, columns | by_member)
-    for name in list(keyed)[: len(keyed) - len(columns) - len(by_member)]:
-        keyed[name] = [_spelt(key) if is_shown else "" for key, is_shown in zip(keyed[name], is_first, strict=True)]
-    return Table(keyed, omissions, formats={"p": formats.p_value}, figures=list(by_member))
+    shown = with_keys(parts, members, columns | by_member)
+    for name in list(shown)[: len(shown) - len(columns) - len(by_member)]:
+        shown[name] = [_spelt(key) if is_shown else "" for key, is_shown in zip(shown[name], is_first, strict=True)]
+    return Table(shown, omissions, formats={"p": formats.p_value}, figures=list(by_member))
 
 
 def _narrowed(table: Table) -> Table:

@@ -50,7 +50,7 @@ def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) ->
 
 
 def _scores(parts: FitsParts, data: Any, y: Any, by: Any, request: Request) -> Score:
-    rows = rows_for_members(parts, data, _given_responses(parts, y), weights=request.weights, by=by, with_response=True)
+    rows = rows_for_members(parts, data, given_responses(parts, y), weights=request.weights, by=by, with_response=True)
     request = replace(request, weights=rows.weights)
     table = {field.name: np.full(parts.count, np.nan) for field in fields(Score)}
     is_left = np.ones(parts.count, dtype=np.bool_)
@@ -106,7 +106,7 @@ def _score_together(
     is_plain = request.options == DEFAULT_OPTIONS and isinstance(request.weights, str | None)
     if not is_plain or rows.source.once:
         return None
-    wanted = [(joint, members) for joint in parts.joint_fits if (members := joint.solved.can_answer(request)).any()]
+    wanted = [(joint, members) for joint in parts.joint_fits if (members := joint.can_answer(request)).any()]
     try:
         job = _ScoreTogether(parts, rows.needs, request, wanted)
         totals = rows.source.reduce(rows.needs, Stateless(job)) if wanted else None
@@ -166,9 +166,9 @@ class _ScoreTogether:
         failures = np.bincount(np.array(list(parts.failures), np.int64) // len(parts.responses), minlength=len(sizes))
         unmatched = chunk.length - int(sizes[failures < len(parts.responses)].sum())
         sums = [
-            self._of_groups(joint, members, chunk, groups)
-            if isinstance(joint.solved, SolvedGroups)
-            else self._of_responses(joint.solved, chunk)
+            self._of_responses(joint.solved, chunk)
+            if isinstance(joint.solved, SolvedResponses)
+            else self._of_groups(joint, members, chunk, groups)
             for joint, members in self.wanted
         ]
         return _Totals(sums, sizes > 0, replace(chunk.pass_info(parts.by_columns, grouping), unmatched=unmatched))
@@ -188,7 +188,8 @@ class _ScoreTogether:
             outputs = solved.outputs(piece.block, own, self.request, self._precisions(weights))
             any_y = np.zeros(len(members))
             any_y[own] = y
-            sums = self._sums(y, outputs, weights, any_y, own, lambda cells: np.bincount(own, cells, len(members)))
+            total = partial(np.bincount, own, minlength=len(members))
+            sums = score_sums(self.parts, self.request, (y, outputs, weights), any_y, own, total)
             return Sums(sums | {"warnings": PredictionWarnings.of(piece, {}, ())})
 
         rows = new_rows(solved.layout, source, None, self.request.weights, with_response=True)
@@ -212,7 +213,8 @@ class _ScoreTogether:
             if len(rows) < len(outputs):
                 y, outputs, weights = y[rows], outputs[rows], replace(piece.block, rows=rows).picked_weights()
             any_y = y[0] if len(y) else np.zeros(len(responses))
-            sums = self._sums(y, outputs, weights[:, None], any_y, slice(None), lambda cells: cells.sum(axis=0))
+            cells = (y, outputs, weights[:, None])
+            sums = score_sums(self.parts, self.request, cells, any_y, slice(None), partial(np.sum, axis=0))
             return Sums(sums | {"warnings": output.warnings})
 
         layout = solved.for_new_rows(solved.layouts.of_response(0))
@@ -226,34 +228,44 @@ class _ScoreTogether:
         """The weights that set the rows' intervals."""
         return weights if self.parts.spec.roles.has_precisions else np.ones(len(weights))
 
-    def _sums(
-        self, y: Floats, outputs: Floats, weights: Floats, any_y: Floats, own: Any, total: Callable[[Floats], Any]
-    ) -> dict[str, Any]:
-        """The sums of a `Score` by member. `total` adds up cells by member, and `own` indexes each cell's member."""
-        is_weighted = self.request.weights is not None
 
-        def weighted(cells: Floats) -> Floats:
-            return np.asarray(total(cells * weights if is_weighted else cells))
+def score_sums(
+    parts: FitsParts,
+    request: Request,
+    cells: tuple[Floats, ...],
+    any_y: Floats,
+    own: Any,
+    total: Callable[[Floats], Any],
+) -> dict[str, Any]:
+    """The sums of a `Score` by member, from the `cells` of y, of the request's outputs and of the weights.
 
-        with np.errstate(all="ignore"):
-            n = total(np.broadcast_to(1.0, y.shape))
-            weight = total(np.broadcast_to(weights, y.shape)) if is_weighted else n
-            # Averaging about one of its values makes the mean of a constant y exact.
-            centred = y - any_y[own]
-            shift = weighted(centred) / np.where(weight > 0, weight, 1.0)
-            centred -= shift[own]
-            errors = np.abs(y - outputs[..., 0])
-            moments = WeightedMoments(weight, any_y + shift, weighted(np.square(centred, out=centred)))
-            sums = {"n": n, "y": moments, "sizes": weighted(errors), "squares": weighted(np.square(errors, out=errors))}
-        if self.request.interval is None:
-            return sums | {"covered": 0 * n, "bounded": 0 * n}
-        covered = is_covered(y, outputs[..., 1], outputs[..., 2]).astype(np.float64)
-        if self.parts.spec.roles.has_precisions:
-            return sums | {"covered": total(covered), "bounded": n}
-        return sums | {"covered": weighted(covered), "bounded": weight}
+    `total` adds up cells by member, and `own` indexes each cell's member.
+    """
+    y, outputs, weights = cells
+    is_weighted = request.weights is not None
+
+    def weighted(cells: Floats) -> Floats:
+        return np.asarray(total(cells * weights if is_weighted else cells))
+
+    with np.errstate(all="ignore"):
+        n = total(np.broadcast_to(1.0, y.shape))
+        weight = total(np.broadcast_to(weights, y.shape)) if is_weighted else n
+        # Averaging about one of its values makes the mean of a constant y exact.
+        centred = y - any_y[own]
+        shift = weighted(centred) / np.where(weight > 0, weight, 1.0)
+        centred -= shift[own]
+        errors = np.abs(y - outputs[..., 0])
+        moments = WeightedMoments(weight, any_y + shift, weighted(np.square(centred, out=centred)))
+        sums = {"n": n, "y": moments, "sizes": weighted(errors), "squares": weighted(np.square(errors, out=errors))}
+    if request.interval is None:
+        return sums | {"covered": 0 * n, "bounded": 0 * n}
+    covered = is_covered(y, outputs[..., 1], outputs[..., 2]).astype(np.float64)
+    if parts.spec.roles.has_precisions:
+        return sums | {"covered": total(covered), "bounded": n}
+    return sums | {"covered": weighted(covered), "bounded": weight}
 
 
-def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
+def given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
     """The columns of y, each under the name that its members read."""
     if y is None:
         if parts.spec.form == "array":

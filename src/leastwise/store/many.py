@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,8 +12,9 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.core.bordered_gram import BorderedGram
 from leastwise.core.dd import DD
-from leastwise.core.group_grams import GroupGrams
+from leastwise.core.group_grams import GroupGrams, exact_rows
 from leastwise.core.group_ldl import each_symmetrised
+from leastwise.core.simd import whole_vectors
 from leastwise.design import spec
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import names_in
@@ -29,6 +30,11 @@ from leastwise.many.groups.solver import GroupEquations
 from leastwise.many.groups.sums import CHECKSUM, FIRST_COLUMN, GroupCounts
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.responses.solver import BatchedEstimates
+from leastwise.many.windows.fits import RollingFits
+from leastwise.many.windows.members import WindowParts
+from leastwise.many.windows.periods import Windows
+from leastwise.many.windows.solver import SolvedWindows, WindowEquations
+from leastwise.many.windows.sums import WindowRows
 from leastwise.model.fit import Fit
 from leastwise.model.saved.estimate import CalibrationRecord, NotNegative, restored_calibration
 from leastwise.model.saved.layout import LayoutRecord, VariableRecord
@@ -51,7 +57,7 @@ from leastwise.penalised.lasso.result import LassoFit
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.saved import CurveRecord, RandomFoldsRecord
-from leastwise.sources.columns import Kind
+from leastwise.sources.columns import Column, Kind, Labels, Numbers
 from leastwise.store import files
 from leastwise.validation.search import AlphaRule, Selection
 
@@ -375,6 +381,7 @@ class JointFitRecord(Record, frozen=True):
         positions = tuple(joint.positions.tolist())
         if isinstance(joint.solved, SolvedGroups):
             return JointFitRecord(positions=positions, groups=GroupsRecord.of(joint.solved))
+        assert isinstance(joint.solved, SolvedResponses)
         return JointFitRecord(positions=positions, responses=ResponsesRecord.of(joint.solved))
 
     def restore(self) -> members.JointFit:
@@ -398,10 +405,137 @@ class FailureRecord(Record, frozen=True):
     reason: str
 
 
+class TimesRecord(Record, frozen=True):
+    """The time of each period, in order: numbers or dates as `values`, or else labels as `levels`."""
+
+    levels: tuple[str, ...] = ()
+    values: Packed | None = None
+    type: Literal["float16", "float32", "float64"] = "float64"
+    precision: NotNegative = 0.0
+    is_date: bool = False
+    is_duration: bool = False
+
+    @staticmethod
+    def of(times: Column) -> TimesRecord:
+        if isinstance(times, Labels):
+            return TimesRecord(levels=times.levels)
+        return TimesRecord(
+            values=Packed.of(times.exact()),
+            type=times.hi.dtype.name,  # type: ignore[arg-type]
+            precision=times.precision,
+            is_date=times.is_date,
+            is_duration=times.is_duration,
+        )
+
+    def restore(self) -> Column:
+        if self.values is None:
+            return Labels(np.arange(len(self.levels)), self.levels)
+        values = self.values.exact((None,), "times")
+        require((np.diff(values.hi) >= 0).all(), "times")
+        lo = values.lo if values.lo.any() else None
+        return Numbers(values.hi.astype(self.type), lo, self.precision, self.is_date, self.is_duration)
+
+
+class WindowRowsRecord(Record, frozen=True):
+    """The rows [X y] of windows that were solved together, from which loading solves them again.
+
+    `spans` has each window's position, its first row, and the row after its last.
+    """
+
+    layout: LayoutRecord
+    rows: Packed
+    weights: Packed
+    spans: Packed
+    penalties: PenaltiesRecord | None = None
+
+    @staticmethod
+    def of(joint: members.JointFit) -> WindowRowsRecord:
+        assert isinstance(joint.solved, SolvedWindows)
+        equations = joint.solved.equations
+        rows, penalty, selection = equations.rows, equations.penalty, equations.selection
+        return WindowRowsRecord(
+            layout=LayoutRecord.of(equations.layout),
+            rows=Packed.of(exact_rows(rows.values, rows.low_parts)[:, 1 : rows.m]),
+            weights=Packed.of(rows.weights),
+            spans=Packed.of(np.array([joint.positions, equations.starts, equations.stops], np.float64)),
+            penalties=PenaltiesRecord.of(penalty, None, [selection]) if penalty and selection else None,
+        )
+
+    def restore(self) -> members.JointFit:
+        m = self.layout.width
+        require(self.layout.inputs and not (self.layout.absorbed or self.layout.effects), "inputs")
+        cells = self.rows.exact((None, m - 1), "rows")
+        count = len(cells.hi)
+        padding = ((0, 0), (1, whole_vectors(m) - m))
+        weights = self.weights.floats((None,), "weights")
+        require(np.isfinite(cells.hi).all() and len(weights) in (0, count) and (weights > 0).all(), "rows")
+        spans = self.spans.floats((3, None), "windows").astype(np.int64)
+        positions, starts, stops = spans
+        are_inside = (starts >= 0) & (starts < stops) & (stops <= count)  # the kernel trusts that
+        require(len(positions) and are_inside.all() and (spans[:, 1:] >= spans[:, :-1]).all(), "windows")
+        penalties = self.penalties
+        require(not penalties or (penalties.suits(1, m - 1) and not penalties.net()), "penalty")
+        values = np.pad(cells.hi, padding, constant_values=1.0)
+        low_parts = np.pad(cells.lo, padding) if cells.lo.any() else None
+        equations = WindowEquations(
+            layout=self.layout.restore(),
+            rows=WindowRows(m=m, values=values, low_parts=low_parts, weights=weights),
+            starts=starts,
+            stops=stops,
+            penalty=penalties.penalty(intercept=self.layout.intercept) if penalties else None,
+            selection=penalties.selections()[0] if penalties else None,
+        )
+        return members.JointFit(positions, equations.solved())
+
+
+class WindowsRecord(Record, frozen=True):
+    """Rolling windows of `length` periods. `ends` has each one's group, and its last period: among any `times`, or
+    else as the number of a row. `column`, `given` and `text` are as in a `ByRecord`, for the times."""
+
+    length: Count
+    column: str
+    given: bool
+    text: bool
+    ends: Packed
+    times: TimesRecord | None = None
+    together: WindowRowsRecord | None = None
+
+    @staticmethod
+    def of(parts: WindowParts) -> WindowsRecord:
+        windows = parts.labels
+        return WindowsRecord(
+            length=windows.length,
+            column=parts.by[-1].column,
+            given=parts.by[-1].is_given,
+            text=parts.pass_info.columns[-1].is_text,
+            ends=Packed.of(np.array([windows.groups, windows.ends], np.float64)),
+            times=None if windows.times is None else TimesRecord.of(windows.times),
+            together=WindowRowsRecord.of(parts.joint_fits[0]) if parts.joint_fits else None,
+        )
+
+    def restore(self, of_groups: members.FitsParts) -> WindowParts:
+        """The windows, with all else taken from parts that have the groups' labels."""
+        groups, ends = self.ends.floats((2, None), "windows").astype(np.int64)
+        times = self.times.restore() if self.times else None
+        is_ordered = (np.diff(groups) > 0) | ((np.diff(groups) == 0) & (np.diff(ends) > 0))
+        require(is_ordered.all() and 0 <= groups[0] <= groups[-1] < len(of_groups.labels), "windows")
+        require(ends.min() >= 0 and (times is None or ends.max() < len(times.missing())), "windows")
+        pass_info = of_groups.pass_info
+        own: dict[str, Any] = {
+            "by": (*of_groups.by, spec.Role(self.column, self.given)),
+            "labels": Windows(
+                length=self.length, group_labels=list(of_groups.labels), groups=groups, ends=ends, times=times
+            ),
+            "pass_info": replace(pass_info, columns=(*pass_info.columns, KeyColumn(is_text=self.text))),
+            "joint_fits": (self.together.restore(),) if self.together else (),
+        }
+        return WindowParts(**{field.name: getattr(of_groups, field.name) for field in fields(of_groups)} | own)
+
+
 class FitsRecord(Record, frozen=True):
     """A whole `Fits`, whose members are of this `kind`. `runs` holds its joint fits.
 
-    Group g's member for response r has the position g * len(responses) + r.
+    Group g's member for response r has the position g * len(responses) + r. With `windows`, each is a member.
     """
 
     kind: str
@@ -416,20 +550,23 @@ class FitsRecord(Record, frozen=True):
     singles: tuple[SingleRecord, ...]
     failures: tuple[FailureRecord, ...]
     where: str | None = None
+    windows: WindowsRecord | None = None
 
     @staticmethod
     def of(fits: Fits) -> FitsRecord:
         parts = parts_of(fits)
         contents = [files.content_of(parts.kind(single)) for single in parts.singles.values()]
         common = _common(contents) if contents else {}
+        windows = WindowsRecord.of(parts) if isinstance(parts, WindowParts) else None
+        labels = parts.labels.group_labels if isinstance(parts, WindowParts) else parts.labels
         by = [
             ByRecord(
                 column=role.column,
                 given=role.is_given,
                 text=key.is_text,
-                levels=tuple(label[k] for label in parts.labels),
+                levels=tuple(label[k] for label in labels),
             )
-            for k, (role, key) in enumerate(zip(parts.by, parts.pass_info.columns, strict=True))
+            for k, (role, key) in enumerate(zip(parts.group_roles, parts.pass_info.columns, strict=False))
         ]
         return FitsRecord(
             kind=files.name_of(parts.kind),
@@ -440,7 +577,8 @@ class FitsRecord(Record, frozen=True):
             has_responses=parts.has_responses,
             rows=CountsRecord.of(parts.pass_info.counts),
             ungrouped=parts.pass_info.ungrouped,
-            runs=tuple(map(JointFitRecord.of, parts.joint_fits)),
+            runs=() if windows else tuple(map(JointFitRecord.of, parts.joint_fits)),
+            windows=windows,
             common=common,
             singles=tuple(
                 SingleRecord(position=position, own=_without(content, common))
@@ -453,14 +591,9 @@ class FitsRecord(Record, frozen=True):
 
     def restore(self) -> Fits:
         kind = files.class_of(self.kind)
-        require(issubclass(kind, Fit) and (self.by or self.has_responses), "heading")
+        require(issubclass(kind, Fit) and (self.by or self.has_responses or self.windows), "heading")
         labels: list[tuple[str, ...]] = list(zip(*(by.levels for by in self.by), strict=True)) if self.by else [()]
-        positions = [position for joint in self.runs for position in joint.positions]
-        positions += [single.position for single in self.singles]
-        require(positions and len(set(labels)) == len(labels), "members")
-        positions += [failure.position for failure in self.failures]
-        require(len(positions) == len(labels) * len(self.responses), "members")
-        require(sorted(positions) == list(range(len(positions))), "members")
+        require(len(set(labels)) == len(labels), "members")
         columns = tuple(KeyColumn(is_text=by.text) for by in self.by)
         parts = members.FitsParts(
             kind=kind,
@@ -478,17 +611,24 @@ class FitsRecord(Record, frozen=True):
             },
             failures={failure.position: failure.reason for failure in self.failures},
         )
+        if self.windows:
+            require(not (self.runs or self.has_responses) and len(self.responses) == 1, "heading")
+            parts = self.windows.restore(parts)
+        alone = np.array([each.position for each in self.singles] + [each.position for each in self.failures], np.int64)
+        positions = np.sort(np.concatenate([alone, *(joint.positions for joint in parts.joint_fits)]))
+        require(len(positions) == parts.count > len(self.failures), "members")
+        require((positions == np.arange(parts.count)).all(), "members")
         for joint in parts.joint_fits:
             _verify(joint, parts)
         require(len(parts.statistics.coef) == parts.count, "members")  # which also shows that they can be computed
-        return Fits(parts)
+        return RollingFits(parts) if isinstance(parts, WindowParts) else Fits(parts)
 
 
 def _verify(joint: members.JointFit, parts: members.FitsParts) -> None:
     """Raise Damaged unless a joint fit's members are of the kind, and for the responses, that the heading gives."""
     solved = joint.solved
-    if isinstance(solved, SolvedGroups):
-        is_of_kind = parts.kind is (RidgeFit if solved.selections else OLSFit)
+    if not isinstance(solved, SolvedResponses):
+        is_of_kind = parts.kind is (RidgeFit if solved.equations.penalty else OLSFit)
         require(is_of_kind and parts.responses == (solved.layout.spec.response.name,), "runs")
         return
     kind: type[Fit] = OLSFit

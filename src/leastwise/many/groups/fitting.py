@@ -62,7 +62,7 @@ class GroupMethod:
 def solve_groups(models: ManyModels, method: GroupMethod) -> JointResults | None:
     """Solve the groups that allow it. None unless the columns are few and dense, and learn nothing from the rows."""
     spec = models.spec
-    if not (method.can_be_shared and needs_only_gram(spec) and _needs_no_training(spec)) or models.source.sparse_width:
+    if not (method.can_be_shared and needs_only_gram(spec) and needs_no_training(spec)) or models.source.sparse_width:
         return None
     if Layout.of_every_level(spec, {}).width > WIDEST_GROUP:
         return None
@@ -79,7 +79,7 @@ def solve_groups(models: ManyModels, method: GroupMethod) -> JointResults | None
     return _from_rows(models, method, chunk) if chunk else None
 
 
-def _needs_no_training(spec: Spec) -> bool:
+def needs_no_training(spec: Spec) -> bool:
     kinds = (UndecidedTerm, NumericTerm, MatrixTerm, PowersTerm, FactorTerm)
     return all(
         type(variable) in kinds and not any(untrained_scales(variable.expression))
