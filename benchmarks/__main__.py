@@ -20,6 +20,7 @@ NAMES = (
     "constraints",
     "subsets",
     "many",
+    "windows",
     "sparse",
     "sql",
     "tables",

@@ -112,6 +112,7 @@ VALUES = {
     "weight_kind": "frequency",
     "weights": "copies",
     "where": "x > 4",
+    "window": 78,
     "years_from": 2000,
     "effect.by": "g",
     "means.by": "copies",

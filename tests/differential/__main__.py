@@ -14,6 +14,7 @@ from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
 from tests.differential.sql import compare_sql
 from tests.differential.subsets import can_select, compare_pcr, compare_subsets
+from tests.differential.windows import can_roll, compare_windows
 
 failures = 0
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
@@ -36,6 +37,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
             compare_pcr(case)
         if can_be_many(case):
             compare_many(case)
+        if can_roll(case):
+            compare_windows(case)
         if case.rows < 3_000:
             compare_sql(case)
     except Exception:

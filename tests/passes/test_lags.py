@@ -1,6 +1,7 @@
 """lag(), lead() and diff(), against columns that are made by joining the table to itself."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -233,3 +234,14 @@ def test_what_cannot_reach_other_rows_refuses_by_name():
 
 def test_a_column_that_is_named_like_a_lag_is_a_column():
     assert lw.ols("y ~ `lag(x)`", MADE.rename(columns={"x1": "lag(x)"})).terms[1] == "`lag(x)`"
+
+
+@pytest.mark.parametrize("method", [lw.ols, partial(lw.ridge, alpha=1.0)])
+def test_a_window_holds_lags_from_before_it_and_no_lead_past_the_forecast(method):
+    fits = pickle.loads(pickle.dumps(method("lead(y, 3) ~ lag(x)", DATA, window=8, **PANEL)))
+    right = method("y_in_3 ~ x1", MADE[MADE.year.between(2000, 2007)])
+    close(fits[2007].coef, right.coef)
+    is_in_2010 = (DATA.year == 2010).to_numpy()
+    close(fits.predict(DATA)[is_in_2010], right.predict(MADE[is_in_2010]))
+    by_firm = method("diff(y) ~ lag(x)", DATA, window=12, by="firm", time="year")
+    close(by_firm.score(DATA), method("dy ~ x1", MADE, window=12, by="firm", time="year").score(MADE))

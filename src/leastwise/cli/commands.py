@@ -74,10 +74,10 @@ def run(command: str, arguments: dict[str, Any]) -> None:
                 size = arguments.pop("size")
                 calibration = read(paths=[output.calibrate]) if output.calibrate else None
                 subsets.present(_fit(command, files, **arguments), size, files, calibration, output)
-            elif asks_for_many(arguments["formula"], None, arguments["by"]):
+            elif asks_for_many(arguments["formula"], None, arguments["by"]) or arguments.get("window") is not None:
                 from leastwise.cli import many
 
-                many.check_output(output)
+                many.check_output(output, has_windows=arguments.get("window") is not None)
                 many.present(_fit(command, files, **arguments), output)
             else:
                 fit = _fit(command, files, **arguments)

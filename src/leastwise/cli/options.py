@@ -21,6 +21,7 @@ Bounds = Annotated[
     list[str] | None,
     _option("Bound a term's coefficients, as in area=0: or age=-1:1, or all, as in 0: alone.", metavar="TERM=LOW:HIGH"),
 ]
+Window = Annotated[int | None, _option("Fit each rolling window of this many periods, or rows.", metavar="N")]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Level = Annotated[float, _option("Of the intervals (default 0.95).", metavar="P")]
 Scale = Annotated[str, _option("Of predictions: model (default), or response to undo a transform.", metavar="NAME")]
@@ -61,6 +62,7 @@ class LeastSquaresOnly:
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None
     bounds: Bounds = None
     cv: Annotated[str | None, _option("Measure the held-out error: K folds, loo or forward.", metavar="K")] = None
+    window: Window = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,7 @@ class RidgeOnly:
 
     solver: Annotated[str, _option("auto, direct, or iterative for very many columns.", metavar="NAME")] = "auto"
     cv: Annotated[str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")] = None
+    window: Window = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,7 @@ class _Keywords(TypedDict, total=False):
     folds: Any
     unit: str | None
     time: Any
+    window: int | None
     gap: int | None
     seed: int
 
@@ -89,6 +90,7 @@ def ols(
     folds: Any = None,
     unit: str | None = None,
     time: Any = None,
+    window: int | None = None,
     gap: int | None = None,
     seed: int = 0,
 ) -> OLSFit | Any:
@@ -115,6 +117,8 @@ def ols(
     unit: the column within whose values lag(), lead() and diff() are taken, such as the firm.
     time: a column's name or an array of times, for lags or HAC errors, or else for forward folds. Without it each row
         is a period, in the rows' order.
+    window: a number of periods, to fit each run of so many. The result is a `Fits`, keyed by each one's last period.
+        `time` then gives the periods, and asks for no folds.
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
     cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
@@ -128,7 +132,8 @@ def ols(
     model, data = model_and_data(formula, data, X, y)
     covariance = _checked_cov(cov, cluster, sigma2, weight_kind)
     lags = _checked_lags(lags, covariance)
-    if covariance != "HAC" and not options.uses_lags(model, where):
+    sets_windows = window is not None and cv is None and folds is None
+    if not (covariance == "HAC" or sets_windows or options.uses_lags(model, where)):
         cv = options.cv_for_time(time, cv, folds)
     scheme = options.parse_scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     if cluster is not None:
@@ -146,7 +151,7 @@ def ols(
     if bounds_for := bounds_factory(bounds):
         refuse_leave_one_out(cv)
     fit = partial(_fit_one, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv, bounds_for=bounds_for)
-    if not asks_for_many(model, data, by):
+    if window is None and not asks_for_many(model, data, by):
         return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)
     from leastwise.many.call import LEAST_SQUARES, Method, fit_many
 
@@ -155,6 +160,10 @@ def ols(
     is_by_row = is_plain and cluster is None and covariance in (None, "HC0", "HC1", "HC2", "HC3")
     meat = meats_for(Roles())[covariance or _ROBUST] if is_by_row else None
     method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, meat=meat, may_absorb=True)
+    if window is not None:
+        from leastwise.many.windows.fitting import fit_windows
+
+        return fit_windows(model, data, extras, by, method, window=window, intercept=intercept)
     return fit_many(model, data, extras, by, [method], intercept=intercept)
 
 

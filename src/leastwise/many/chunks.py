@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import CutTerm, FactorTerm
 from leastwise.design.terms.registry import UndecidedTerm
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Name, names_in
 from leastwise.many.grouping import NO_GROUP, FaultyBatch, Grouping, Label, PassInfo, bisected, group_sizes, label_of
@@ -28,10 +28,10 @@ from leastwise.passes.audit import Counts
 from leastwise.sources import base
 from leastwise.sources.base import Source, spans
 from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
+from leastwise.sources.concatenation import concatenated_column
 from leastwise.sources.levels import as_labels, as_stored
 from leastwise.sources.memory import MemorySource
-from leastwise.sources.sparse import SparseMatrix, SparseNumbers, SparseVector
-from leastwise.sources.times import offsets_of
+from leastwise.sources.sparse import SparseNumbers
 from leastwise.threads import ordered_map
 
 _BATCHES_A_CHUNK = 8  # of the usual size: 128 MB of numbers
@@ -75,6 +75,10 @@ class RowChunk:
         """The rows' places in the data, if a condition picked them."""
         by_batch = [batch.numbers for batch in self.batches if batch.numbers is not None]
         return np.concatenate(by_batch) if by_batch else None
+
+    def as_batch(self) -> Batch:
+        """A batch without columns, which tells a message where each of the rows is in the data."""
+        return _GroupBatch(read=dict, length=self.length, locate=partial(_place, self.batches, slice(0, self.length)))
 
     def grouping(self, by: Sequence[str], *, verbatim: bool = False) -> Grouping:
         """The rows by their groups; with `verbatim`, by the columns `as_stored`."""
@@ -194,6 +198,12 @@ def whole_chunk(source: Source, needs: Needs) -> RowChunk | None:
     return first if first and first.is_last else None
 
 
+def all_rows(source: Source, needs: Needs) -> RowChunk:
+    """All the rows of a source on this machine, however many they are."""
+    batches = [source.whole_batch(needs)] if isinstance(source, MemorySource) else source.batches(needs)
+    return _joined(list(ordered_map(_already_read, batches)) or [Batch(dict, 0)], needs, is_last=True)
+
+
 def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[RowChunk]:
     """Read the batches, and join them into chunks of about `_BATCHES_A_CHUNK` times the usual size."""
     held: list[Batch] = []
@@ -225,75 +235,8 @@ def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> RowChunk:
     # Whether a batch had `cells` still tells that it came from a file.
     batches = [replace(batch, read=dict, cells=dict if batch.cells else None) for batch in held]
     held.clear()
-    columns = {name: _concatenated(name, [read.pop(name) for read in by_batch], needs[name]) for name in needs}
+    columns = {name: concatenated_column(name, [read.pop(name) for read in by_batch], needs[name]) for name in needs}
     return RowChunk(columns=columns, batches=batches, is_last=is_last)
-
-
-def _concatenated(name: str, parts: list[Column], need: str | None) -> Column:
-    if not parts:
-        return Numbers(np.empty(0))
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], SparseNumbers):
-        return _concatenated_sparse(parts)
-    numeric = [part for part in parts if isinstance(part, Numbers)]
-    filled = [part for part in numeric if not part.missing().all()]
-    has_dates_and_numbers = len({part.is_date for part in filled}) > 1
-    if len(numeric) == len(parts) and not has_dates_and_numbers:
-        return _concatenated_numbers(numeric, filled or numeric)
-    if filled and need != "label":
-        raise LeastwiseError(
-            f"Column {quoted(name)} holds one kind of value in one part of the data and another kind in another. "
-            f"Correct the cells at fault, or write factor({name}) if they are all categories."
-        )
-    return _concatenated_labels([as_labels(part) for part in parts])
-
-
-def _concatenated_numbers(parts: list[Numbers], typed: list[Numbers]) -> Numbers:
-    """The `parts` as one column, whose type and precision are taken from the `typed` ones only."""
-    lo = None
-    if any(part.lo is not None for part in parts):
-        lo = np.concatenate([part.exact().lo for part in parts])
-    precision = max(part.precision for part in typed)
-    whole = replace(typed[0].with_values(np.concatenate([part.hi for part in parts]), lo), precision=precision)
-    if stored := [part.stored for part in parts if part.stored]:
-        whole = replace(whole, stored=_concatenated("", stored, "label") if len(stored) == len(parts) else None)
-    if all(part.zone is None for part in parts):
-        return whole
-    return replace(whole, zone=np.concatenate(list(map(offsets_of, parts))))
-
-
-def _concatenated_sparse(parts: list[Any]) -> SparseNumbers:
-    stored = _concatenated_numbers([Numbers(part.hi, part.lo, part.precision) for part in parts], parts)
-    starts = np.cumsum([0, *(part.length for part in parts)])
-    length = int(starts[-1])
-    if isinstance(parts[0], SparseVector):
-        rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
-        return SparseVector.from_stored(rows, stored, length)
-    return SparseMatrix(
-        stored.hi,
-        stored.lo,
-        stored.precision,
-        length=length,
-        starts=np.append(0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum()),
-        columns=np.concatenate([part.columns for part in parts]),
-        width=parts[0].width,
-    )
-
-
-def _concatenated_labels(parts: list[Labels]) -> Labels:
-    longest = max(parts, key=lambda part: len(part.levels))
-    positions = {level: k for k, level in enumerate(longest.levels)}
-    codes = []
-    for part in parts:
-        by_code = [positions.setdefault(level, len(positions)) for level in part.levels]
-        codes.append(np.array([*by_code, -1], dtype=np.int32)[part.codes])
-    whole = longest.with_codes(np.concatenate(codes))
-    if len(positions) > len(longest.levels):
-        whole = Labels(whole.codes, tuple(positions))
-    if not any(part.stored for part in parts):
-        return whole
-    return replace(whole, stored=_concatenated_labels([part.stored or part for part in parts]))
 
 
 class TooManyFits(LeastwiseError):

@@ -22,6 +22,7 @@ from leastwise.passes.groups import Groups, distinct_integers, pairs_of
 from leastwise.passes.timeline import calendar_of, on_calendar
 from leastwise.sources.base import Source, SourceView
 from leastwise.sources.columns import Batch, Column, Kind, Labels, Needs, Numbers
+from leastwise.sources.concatenation import concatenated_column
 from leastwise.sources.levels import as_decimals, as_labels, entry_levels
 from leastwise.sources.memory import MemorySource
 from leastwise.sources.streams import one_pass_only
@@ -76,9 +77,12 @@ def in_the_data(spec: Spec, names: Sequence[str]) -> list[str]:
 
 
 def horizon(spec: Spec) -> int:
-    """The most periods ahead of a row that the model reads, which forward folds must leave out of training."""
-    if not spec.lags:
-        return 0
+    """The most periods ahead of a row that the model reads, which a forecast's training rows must end before."""
+    return max([0, *(ahead for lag in spec.lags.values() for _, ahead in horizons(lag))])
+
+
+def refuse_future_response(spec: Spec) -> None:
+    """Raise LeastwiseError if a term holds a later value of the response."""
     of_response = dict(sorted(horizons(spec.response.expression), key=lambda each: each[1]))
     for variable in spec.variables:
         for name, ahead in horizons(variable.expression):
@@ -87,7 +91,6 @@ def horizon(spec: Spec) -> int:
                     f"{quoted(variable.name)} holds the future of the response, so forward folds would not measure a "
                     f"forecast. Remove it, or give {option('cv', 10)}."
                 )
-    return max(0, *(ahead for lag in spec.lags.values() for _, ahead in horizons(lag)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,42 +127,15 @@ class _Table:
         source.require_order(name)
         needs: dict[str, Kind | None] = dict.fromkeys([*panel.columns, *columns_behind(lags.values())])
         source.require(list(needs))
-        return _Table.read(source, needs)
-
-    @staticmethod
-    def read(source: Source, needs: Needs) -> _Table:
         batches = [source.whole_batch(needs)] if isinstance(source, MemorySource) else source.batches(needs)
         parts = list(ordered_map(lambda batch: (replace(batch, read=dict, cells=None), batch.read()), iter(batches)))
         if not parts:
             raise LeastwiseError("The data has no rows. Give at least one.")
         rows = _AllRows(dict, sum(batch.length for batch, _ in parts), parts=tuple(batch for batch, _ in parts))
-        return _Table(rows, {name: _end_to_end([columns[name] for _, columns in parts]) for name in needs})
-
-
-def _end_to_end(parts: list[Column]) -> Column:
-    """One column from those of consecutive batches, which may have missing cells."""
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    numeric = [part for part in parts if isinstance(part, Numbers)]
-    if len(numeric) == len(parts):
-        typical = next((part for part in numeric if not part.missing().all()), numeric[0])
-        has_low_parts = any(part.lo is not None for part in numeric)
-        zones = [part.zone if isinstance(part.zone, np.ndarray) else np.zeros(len(part.hi)) for part in numeric]
-        return replace(
-            typical,
-            hi=np.concatenate([part.hi for part in numeric]),
-            lo=np.concatenate([part.exact().lo for part in numeric]) if has_low_parts else None,
-            precision=max(part.precision for part in numeric),
-            zone=np.concatenate(zones) if any(isinstance(part.zone, np.ndarray) for part in numeric) else typical.zone,
-            stored=None,
+        kinds = needs | dict.fromkeys(panel.columns, "label")  # only where the batches disagree
+        return _Table(
+            rows, {name: concatenated_column(name, [own[name] for _, own in parts], kinds[name]) for name in needs}
         )
-    labelled = [as_labels(part) for part in parts]
-    if all(part.levels == labelled[0].levels for part in labelled):
-        return labelled[0].with_codes(np.concatenate([part.codes for part in labelled]))
-    starts = np.cumsum([0, *(len(part.levels) for part in labelled)])
-    codes = [np.where(part.missing(), -1, part.codes + start) for part, start in zip(labelled, starts, strict=False)]
-    return Labels.of(np.concatenate(codes), (level for part in labelled for level in part.levels))
 
 
 @dataclass(frozen=True)

@@ -184,10 +184,18 @@ class PenalisedCall(ABC):
         return False
 
     def result(
-        self, model: Any, data: Any, extras: Extras, *, by: Any, searches: Sequence[Search], intercept: bool
+        self,
+        model: Any,
+        data: Any,
+        extras: Extras,
+        *,
+        by: Any,
+        searches: Sequence[Search],
+        intercept: bool,
+        window: Any = None,
     ) -> Any:
         """Fit one model, or many as a `Fits`. `searches` holds one search for all the responses, or one for each."""
-        if not asks_for_many(model, data, by):
+        if window is None and not asks_for_many(model, data, by):
             return self._fit(dataset_of(model, data, extras, intercept=intercept) or model, searches[0])
         from leastwise.many.call import Method, fit_many
 
@@ -203,6 +211,10 @@ class PenalisedCall(ABC):
             )
             for search in searches
         ]
+        if window is not None:
+            from leastwise.many.windows.fitting import fit_windows
+
+            return fit_windows(model, data, extras, by, methods[0], window=window, intercept=intercept)
         return fit_many(model, data, extras, by, methods, intercept=intercept)
 
     def _fit(self, model: Dataset | Summary, search: Search) -> PenalisedFit:

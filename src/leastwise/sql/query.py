@@ -113,6 +113,8 @@ def _undone(functions: Functions, step: Inverse, x: Sql) -> Sql:
 
 def _members(parts: FitsParts) -> dict[int, FitParts]:
     """The members that were fitted, by position."""
+    if parts.group_roles != parts.by:
+        raise LeastwiseError("Rolling windows have no SQL query. Export one window's fit, or join to their table.")
     if any(role.is_given for role in parts.by):
         raise LeastwiseError("The groups were given as an array, which SQL cannot read. Fit with the name of a column.")
     if parts.count > MAX_FITS:

@@ -90,8 +90,9 @@ def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     if not role:
         rows.source.require_order("A forward fold", f"Or name the column of times, as {option('time')}.")
     if rows.spec.panel:
-        from leastwise.passes.lags import horizon
+        from leastwise.passes.lags import horizon, refuse_future_response
 
+        refuse_future_response(rows.spec)
         gap += horizon(rows.spec)  # or a training row would hold a value of the held-out periods
     found = _usable_rows(rows, role)
     if role and found.values:

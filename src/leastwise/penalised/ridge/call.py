@@ -132,6 +132,7 @@ class _Keywords(TypedDict, total=False):
     folds: Any
     unit: str | None
     time: Any
+    window: int | None
     gap: int | None
     rule: Literal["min", "1se"]
     seed: int
@@ -167,6 +168,7 @@ def ridge(
     folds: Any = None,
     unit: str | None = None,
     time: Any = None,
+    window: int | None = None,
     gap: int | None = None,
     rule: Literal["min", "1se"] = "min",
     seed: int = 0,
@@ -188,6 +190,7 @@ def ridge(
     folds: a column's name or an array of fold labels, for rows that must be held out together.
     unit: the column within whose values lag(), lead() and diff() are taken, by `time`.
     time: a column's name or an array of times, which makes the folds forward. Without it, those take the rows' order.
+    window: as for `ols`. Without a number for alpha, each window chooses its own from its own rows.
     gap: how many periods before each forward fold are left out of its training set.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
     seed: of the shuffle that assigns rows to folds.
@@ -201,7 +204,9 @@ def ridge(
     [2.25, 1.1]
     """
     model, data = model_and_data(formula, data, X, y)
-    cv = options.cv_for_time(time, cv, folds, serves_lags=options.uses_lags(model, where))
+    is_fixed = alpha is not None and np.ndim(alpha) == 0 and cv is None and folds is None
+    if window is None or not is_fixed:
+        cv = options.cv_for_time(time, cv, folds, serves_lags=options.uses_lags(model, where))
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in Solver])
     extras = Extras(
@@ -213,7 +218,7 @@ def ridge(
         if Solver(solver) is Solver.ITERATIVE:
             raise LeastwiseError(f"The iterative solver takes no {option('bounds')}. Leave {option('solver')} out.")
     call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=Solver(solver))
-    return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
+    return call.result(model, data, extras, by=by, searches=searches, intercept=intercept, window=window)
 
 
 @dataclass(frozen=True, kw_only=True)
