@@ -12,6 +12,7 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.design.layout import Layout, PlacedTerm, TermStructure
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.events import CohortTerm
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.design.terms.numeric import MissingIndicator
 from leastwise.errors import LeastwiseError, in_syntax, quoted, unknown
@@ -53,6 +54,13 @@ class Inputs:
         """The input that a user means: g for factor(g), x for log(x), and cut(x, 3) or I(a / b) for themselves."""
         if not isinstance(text, str):
             raise LeastwiseError(f"{quoted(text)} is no name. Give the name of a column of the model, as text.")
+        for variable in self.variables.values():
+            if isinstance(variable, CohortTerm) and text in (variable.name, *columns_of(variable)):
+                study = in_syntax(python="event_study()", command="--event-study")
+                raise LeastwiseError(
+                    f"{quoted(text)} cannot be set or compared here, since {quoted(variable.name)} has a dummy for "
+                    f"each cohort in each period. For its effects, use {study}."
+                )
         if text in self.uses:
             return text
         for name, variable in self.variables.items():

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, ClassVar, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -120,7 +120,7 @@ class FactorTerm(Variable):
     has_missing_level: bool = False  # which imputation puts last
 
     KIND = "factor"
-    FUNCTIONS = ("factor", "C", "as.factor", "relevel")
+    FUNCTIONS: ClassVar[tuple[str, ...]] = ("factor", "C", "as.factor", "relevel")
 
     class State(TypedDict):
         levels: tuple[str, ...]
@@ -171,6 +171,11 @@ class FactorTerm(Variable):
         """The levels, less any that stands for gaps."""
         return self.levels[:-1] if self.has_missing_level else self.levels
 
+    @property
+    def has_own_coding(self) -> bool:
+        """Whether it is `without_baseline` in every term, whatever the other terms are."""
+        return False
+
     def without_baseline(self) -> FactorTerm:
         """The factor in treatment coding, with no column for its `reference`, or else for its first level."""
         baseline = self.levels[0] if self.reference is None else self.reference
@@ -182,8 +187,14 @@ class FactorTerm(Variable):
 
     @property
     def baseline(self) -> str | None:
-        """The level without a column in this term, if there is one."""
-        return next(iter(set(self.levels).difference(self.labels)), None)
+        """The level without a column in this term, if there is one; or the last of several."""
+        return self.levels[self.omitted[-1]] if self.omitted else None
+
+    @cached_property
+    def omitted(self) -> list[int]:
+        """The positions of the levels without a column in this term."""
+        labels = set(self.labels)
+        return [k for k, level in enumerate(self.levels) if level not in labels]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -276,10 +287,11 @@ def _common_order(one: tuple[str, ...] | None, two: tuple[str, ...] | None) -> t
 def _reference(node: Node | None, call: Call) -> str | None:
     if isinstance(node, Call) and node.function == "Treatment":  # as patsy spells it
         node = next(iter([*node.arguments, *dict(node.keywords).values()]), None)
-    return None if node is None else _level(node, call)
+    return None if node is None else level_of(node, call)
 
 
-def _level(node: Node, call: Call) -> str:
+def level_of(node: Node, call: Call) -> str:
+    """The level that a constant in this call names."""
     match node:
         case Literal(str(text)):
             return text
@@ -290,8 +302,8 @@ def _level(node: Node, call: Call) -> str:
         case Name("Inf"):
             return "Inf"
         case Call("-", (Literal(float()) | Name("Inf") as size,)):
-            return "-" + _level(size, call)
-    raise LeastwiseError(f'{quoted(show(call))} needs its baseline in quotes, as in factor(g, ref = "a").')
+            return "-" + level_of(size, call)
+    raise LeastwiseError(f'{quoted(show(call))} needs its baseline in quotes, as in {call.function}(g, ref = "a").')
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,12 @@ from typing import Self, TypedDict
 from leastwise.core.block import DenseColumns
 from leastwise.core.jit import Ints
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.events import CohortTerm, IndicatorTerm
 from leastwise.design.terms.factor import CutTerm, FactorTerm
 from leastwise.design.terms.numeric import MatrixTerm, MissingIndicator, NumericTerm, OffsetTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
 from leastwise.design.terms.spline import SplineTerm
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import check_arithmetic
 from leastwise.formula.syntax import Call, Chain, Dot, Literal, Name, Node, is_comparison, is_text, show
@@ -67,6 +68,8 @@ KINDS: list[type[Variable]] = [
     OrthogonalTerm,
     SplineTerm,
     FactorTerm,
+    IndicatorTerm,
+    CohortTerm,
     OffsetTerm,
     MissingIndicator,
 ]
@@ -86,6 +89,8 @@ def variable_of(node: Node) -> Variable:
         variable = NumericTerm(show(node), node)
     if isinstance(variable, FactorTerm) and _is_cut(variable.expression):
         variable = CutTerm.of(variable)
+        if variable.needs_training and isinstance(node, Call) and node.function == "i":
+            raise LeastwiseError(f"{quoted(show(node))} needs the breaks listed, as in cut(x, c(0, 10, 20)).")
     check_variable(variable)
     return variable
 
@@ -100,7 +105,8 @@ def response_of(node: Node) -> NumericTerm:
 
 
 def check_variable(variable: Variable) -> None:
-    check_expression(variable.expression, may_be_text=type(variable) is FactorTerm)
+    for expression in variable.arguments if isinstance(variable, CohortTerm) else [variable.expression]:
+        check_expression(expression, may_be_text=type(variable) in (FactorTerm, IndicatorTerm))
 
 
 def check_expression(node: Node, *, may_be_text: bool = False) -> None:
@@ -141,6 +147,11 @@ class Expansion:
                 return {}
             case Call("!"):
                 raise _bare_comparison(node)
+            case Call("i") if multiplier := IndicatorTerm.multiplier(node):
+                factor = {self._main_effect(variable_of(node)): None}
+                if isinstance(multiplier, Call) and multiplier.function == "i":
+                    return self._crossed(factor, self.terms(multiplier))
+                return self._crossed(factor, {self._main_effect(variable_of(multiplier)): None})
             case Chain():
                 return self._chain(node, is_added=is_added)
         return {self._main_effect(variable_of(node)): None}
@@ -162,6 +173,8 @@ class Expansion:
     def _main_effect(self, variable: Variable) -> frozenset[int]:
         """The term of just this variable, which is added to `variables` if it is new."""
         if variable not in self._positions:
+            if isinstance(variable, CohortTerm) and any(isinstance(each, CohortTerm) for each in self.variables):
+                raise LeastwiseError("The formula has sunab() twice. Keep the one for the treatment of interest.")
             self._positions[variable] = len(self.variables)
             self.variables.append(variable)
         return frozenset([self._positions[variable]])
@@ -188,6 +201,12 @@ class Expansion:
         crossed = {one | other: None for one in left for other in right}
         if len(crossed) > MAX_INTERACTIONS:
             raise _too_large()
+        for k in frozenset[int]().union(*left, *right):
+            if isinstance(self.variables[k], CohortTerm):
+                raise LeastwiseError(
+                    f"{quoted(self.variables[k].name)} cannot be in an interaction. Add it to the other terms, and for "
+                    f"its effects in each group fit with {option('by')}."
+                )
         return crossed
 
     def _power(self, base: Terms, power: Node) -> Terms:
