@@ -48,9 +48,11 @@ from leastwise.render.document import Document
 from leastwise.report import printout
 from leastwise.report.accounts import Account, AccountWriter
 from leastwise.report.coefficient_meaning import r2_sentence
+from leastwise.report.event_account import study_of
 from leastwise.report.findings import Findings, Topics, findings, how_to_read
 from leastwise.report.plots import rows
 from leastwise.report.plots.coefficients import coefficients
+from leastwise.report.plots.events import draw_event
 from leastwise.report.statements import Response
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
@@ -110,6 +112,9 @@ def finding_plots(changes: Changes, findings: Findings) -> dict[Account, Plot]:
     wanted = [*asked, *(each for each in findings.clear if each.is_curve or each.depends)]
     scale = "response" if response_scale(changes.parts) else "model"
     plots = {}
+    if study_of(changes.parts):
+        caption = "The effect in each period, measured from the reference. The wider the bar, the less sure it is."
+        plots[findings.asked[0]] = Plot(caption, partial(draw_event, changes.parts, DEFAULT_LEVEL))
     for account in wanted:
         shown = _curves(changes, account) if account.can_be_drawn else None
         if shown and not np.isnan(shown.values[:, 0]).any():
