@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from leastwise.checks.panel import Periods, UnitRows
 from leastwise.checks.regressions import Examined, Examiner, Plan
+from leastwise.checks.staggered import Switches
 from leastwise.core.block import Block
 from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats, Ints
@@ -188,6 +189,7 @@ class _Surveyor:
         sums = examined.sums | {"fingerprint": fingerprint(estimate, block, residuals)}
         sums |= _range_counts(estimate, block.original, fitted)
         sums |= _ordered_sums(estimate, plan, examined, piece)
+        sums |= {each.key: Switches.of(piece, each) for each in plan.treatments}
         sums |= notable_rows(estimate, plan, piece, examined, self.rows_fitted)
         return Sums(sums)
 

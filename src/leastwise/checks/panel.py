@@ -69,8 +69,8 @@ def _dummy_codes(block: Block, column: int) -> Ints:
     return np.where(is_set.any(axis=1), is_set.argmax(axis=1), -1)
 
 
-def units_of(layout: Layout, structure: TermStructure) -> tuple[Unit, ...]:
-    """The factors that may be a panel's units: the largest, other than any that the times are part of."""
+def factors_of(layout: Layout, structure: TermStructure) -> list[Unit]:
+    """The factors that have an effect for each level, as dummies or absorbed."""
     units = [
         Unit(name=term.name, expressions=(term.variables[0].expression,), levels=term.cells, term=term)
         for term in structure.terms
@@ -79,6 +79,12 @@ def units_of(layout: Layout, structure: TermStructure) -> tuple[Unit, ...]:
     if layout.effects:
         for k, (factor, levels) in enumerate(zip(layout.spec.absorbed, layout.effects.levels, strict=True)):
             units.append(Unit(name=factor.name, expressions=factor.expressions, levels=len(levels), absorbed=k))
+    return units
+
+
+def units_of(layout: Layout, structure: TermStructure) -> tuple[Unit, ...]:
+    """The factors that may be a panel's units: the largest, other than any that the times are part of."""
+    units = factors_of(layout, structure)
     time = layout.spec.roles.time
     if time:
         units = [unit for unit in units if all(time.column not in names_in(each) for each in unit.expressions)]

@@ -13,6 +13,7 @@ from leastwise.checks.evidence import Contrasts
 from leastwise.checks.lack_of_fit import Cells
 from leastwise.checks.panel import Unit, units_of
 from leastwise.checks.serial_statistics import Lagged, LongRun, needs_correction
+from leastwise.checks.staggered import Candidate, candidates
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
@@ -47,7 +48,7 @@ class Plan:
     `squared` holds the columns whose squares RESET tries, by name. The fit's basis lacks those that are `left_out`.
     `small_group_terms` have groups of too few rows to compare their variances. `units` are the factors that may be a
     panel's units, and `time` is the column that orders its rows. Robust standard errors are measured for the
-    `contrasts`, and under heteroskedasticity for the `other_columns` too.
+    `contrasts`, and under heteroskedasticity for the `other_columns` too. The `treatments` may be staggered.
     """
 
     penalised: bool
@@ -64,6 +65,7 @@ class Plan:
     time: str | None
     sole_input: str | None
     absorbed: bool
+    treatments: tuple[Candidate, ...]
 
     @staticmethod
     def of(parts: FitParts, layout: Layout) -> Plan:
@@ -92,6 +94,7 @@ class Plan:
             time=layout.spec.roles.time.column if layout.spec.roles.time else None,
             sole_input=only_column(layout),
             absorbed=bool(layout.spec.absorbed),
+            treatments=() if parts.is_penalised else candidates(layout, structure, estimate),
         )
 
     @property

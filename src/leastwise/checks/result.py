@@ -14,6 +14,7 @@ from leastwise.checks.distribution import normality, unequal_variance
 from leastwise.checks.evidence import WORST_FIRST, Autocorrelation, Evidence, Statistic, Verdict
 from leastwise.checks.functional_form import curvature, known_variance
 from leastwise.checks.influence import influence
+from leastwise.checks.staggered import staggered_treatment
 from leastwise.errors import unknown
 from leastwise.model.description import Description
 from leastwise.render.document import Bullets, Document, Heading
@@ -73,6 +74,7 @@ class ChecksParts:
 class Checks(Printable):
     """Six findings. Iterate over them, or take one by name: `checks["curvature"].flagged`.
 
+    There is a seventh, "staggered treatment", if the model has such a dummy under two-way effects.
     A finding has `check`, `flagged`, `verdict`, `figure`, `value`, `p`, `message` and `remedy`.
     The plots accept this in place of the data, and then need not read it again.
     """
@@ -140,6 +142,8 @@ def run_checks(description: Description, survey: Survey) -> Checks:
             outcomes[check] = skipped("the residuals are zero, to rounding")
         else:
             outcomes[check] = run(ctx)
+    if words := staggered_treatment(survey.plan.treatments, survey.sums):
+        outcomes["staggered treatment"] = Outcome(Evidence(verdict="look"), *words)
     findings = tuple(_finding(check, outcome) for check, outcome in outcomes.items())
     return Checks(ChecksParts(findings, survey))
 
