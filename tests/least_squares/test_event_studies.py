@@ -257,6 +257,14 @@ def test_the_check_s_advice_works(term, effects, last, small_batches):
     agree(fit, sun_abraham(right))
 
 
+@pytest.mark.parametrize("years", [PANEL.year * 2, PANEL.year / 4, as_dates(PANEL.year)])
+def test_the_check_s_advice_suits_the_spacing_of_the_periods(years):
+    frame = PANEL.assign(year=years)
+    remedy = lw.ols("y ~ post + x | id + year", frame).check(frame)["staggered treatment"].remedy
+    (term,) = re.findall(r"sunab\(.*\)", remedy)
+    close(lw.ols(f"y ~ {term} + x | id + year", frame).att.estimate, sun_abraham(PANEL)[1][-1])
+
+
 @pytest.mark.parametrize(
     ("formula", "frame"),
     [

@@ -24,7 +24,7 @@ from leastwise.formula.syntax import Name, is_comparison, names_in, show, unwrap
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import Piece
 from leastwise.sources.columns import BOOLEAN, Numbers
-from leastwise.sources.levels import entry_levels
+from leastwise.sources.levels import entry_levels, number_label
 
 _MOST_DUMMIES = 3
 _MOST_TIMES = 2  # columns that are tried as the periods
@@ -137,7 +137,9 @@ def staggered_treatment(tried: tuple[Candidate, ...], sums: Sums) -> tuple[str, 
             "coefficient therefore uses units that are already treated as controls. If the effect changes with time or "
             "differs by cohort, that is no average of the effects, and may even have the wrong sign."
         )
-        remedy = f"Replace {term.name} with sunab({treatment}, {time}, unit = {unit}), and read the ATT."
+        step = round(float((switches.first_treated - switches.last_untreated).min()), 9)
+        ref = "" if switches.is_date or step == 1 else f", ref = {number_label(-step)}"
+        remedy = f"Replace {term.name} with sunab({treatment}, {time}{ref}, unit = {unit}), and read the ATT."
         if np.isfinite(switches.first_treated).all():
             (last,) = entry_levels(Numbers(starts[-1:], is_date=switches.is_date))
             condition = f"{time} < '{last}'" if switches.is_date else f"{time} < {last}"
