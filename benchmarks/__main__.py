@@ -11,6 +11,7 @@ NAMES = (
     "factors",
     "panels",
     "lags",
+    "events",
     "ridge",
     "tuning",
     "shapes",

@@ -285,7 +285,10 @@ def placebo_laws(laws=1000):
 
 
 def main():
+    from benchmarks import event_error_rates
+
     clustered_tests()
+    event_error_rates.main()
     joint_tests()
     hac_tests()
     reports()

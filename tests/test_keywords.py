@@ -192,7 +192,8 @@ def arguments_of(name, folder):
 def use_method(kind, name, folder, /, **keywords):
     is_plot = name.startswith("plots.")
     name = name.removeprefix("plots.")
-    fit = fitted(kind, "y ~ x" if name in ("explain", "inverse", "fit_line", "bias_variance") else FORMULA)
+    formula = "y ~ i(copies, x, ref = 2)" if name in ("event", "event_study") else FORMULA
+    fit = fitted(kind, "y ~ x" if name in ("explain", "inverse", "fit_line", "bias_variance") else formula)
     call = partial(getattr(plots, name), fit) if is_plot else getattr(fit, name)
     takes_data = "data" in inspect.signature(call).parameters and name != "bias_variance"
     NEW.to_csv(folder / "new.csv", index=False)

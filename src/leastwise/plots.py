@@ -13,10 +13,11 @@ from leastwise.report.plots.coefficients import (
     ridge_path,
     sample_lines,
 )
+from leastwise.report.plots.events import event
 from leastwise.report.plots.rows import effect, fit_line, leverage, observed, qq, residuals, scale_location
 from leastwise.report.plots.selection import components, subsets
 
 __all__ = [
-    "bias_variance", "coefficients", "components", "cv_curve", "effect", "fit_line", "lasso_path", "leverage",
-    "observed", "qq", "residuals", "ridge_path", "sample_lines", "scale_location", "subsets",
+    "bias_variance", "coefficients", "components", "cv_curve", "effect", "event", "fit_line", "lasso_path",
+    "leverage", "observed", "qq", "residuals", "ridge_path", "sample_lines", "scale_location", "subsets",
 ]  # fmt: skip

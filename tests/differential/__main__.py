@@ -8,6 +8,7 @@ from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
 from tests.differential.constraints import compare_constrained
+from tests.differential.events import compare_events
 from tests.differential.explained import compare_explained
 from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.lasso import compare_lasso
@@ -32,6 +33,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         if can_impute(case):
             compare_imputed(case)
         compare_constrained(case)
+        compare_events(seed)
         if can_select(case):
             compare_subsets(case)
             compare_pcr(case)

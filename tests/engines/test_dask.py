@@ -17,6 +17,7 @@ from tests.engines.agreement import (
     assert_handles_the_rest,
     require,
 )
+from tests.engines.events import assert_events_agree
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
 from tests.engines.subsets import assert_selection_agrees
@@ -254,6 +255,10 @@ def test_the_lasso():
 
 def test_subsets_and_pcr():
     assert_selection_agrees(cut(3, 150, 151))
+
+
+def test_event_studies():
+    assert_events_agree(lambda frame: dd.from_pandas(frame, npartitions=3))
 
 
 def test_many_fits():

@@ -16,6 +16,7 @@ from tests.engines.agreement import (
     assert_handles_the_rest,
     require,
 )
+from tests.engines.events import assert_events_agree
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
 from tests.engines.subsets import assert_selection_agrees
@@ -152,6 +153,10 @@ def test_the_lasso(spark):
 
 def test_subsets_and_pcr(spark):
     assert_selection_agrees(spark.createDataFrame(FRAME).repartition(3))
+
+
+def test_event_studies(spark):
+    assert_events_agree(lambda frame: spark.createDataFrame(frame).repartition(3))
 
 
 def test_many_fits(frame):

@@ -121,7 +121,7 @@ def _check_output(files: Files, output: Output) -> None:
 
         require_csv_name(table)
     targets = set()
-    for path in (output.save, output.report, output.held_out, output.effects):
+    for path in (output.save, output.report, output.held_out, output.effects, output.event_plot):
         if path is None:
             continue
         target = os.path.realpath(output_path(path))

@@ -22,6 +22,8 @@ _FOR_ONE_MODEL = (
     "pairs",
     "slopes",
     "anova",
+    "event_study",
+    "event_plot",
     "inverse",
 )
 

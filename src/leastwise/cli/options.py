@@ -149,6 +149,8 @@ class Output:
         list[str] | None, _option("Give the means, pairs or slopes in each group of this column.", metavar="COL")
     ] = None
     anova: Annotated[int | None, _option("Test each term, by type 1, 2 or 3.", metavar="TYPE")] = None
+    event_study: Annotated[bool, _option("The effect in each period of i() or sunab().", "--event-study")] = False
+    event_plot: Annotated[str | None, _option("Draw those effects, as PNG, PDF or SVG.", metavar="F.png")] = None
     inverse: Annotated[
         list[float] | None, _option("Find the x that gives this reading of y. May be repeated.", metavar="Y")
     ] = None

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from leastwise.access import parts_of
+from leastwise.atomic import replacing
 from leastwise.cli.at import combinations, predictions, values_by_column
+from leastwise.cli.events import event_figure, figure_format
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError
+from leastwise.least_squares.event_study import EventStudy
 from leastwise.least_squares.result import OLSFit
 from leastwise.model.covariance import DEFAULT_LEVEL, refuse_level
 from leastwise.model.fit import Fit
@@ -53,6 +56,8 @@ def check_options(output: Output) -> None:
         "--title": (output.title, output.report, "--report"),
         "--focus": (output.focus, output.report, "--report"),
     }
+    if output.event_plot:
+        figure_format(output.event_plot)
     for flag, (given, partner, partners) in needs.items():
         if given and not partner:
             raise LeastwiseError(f"{flag} does nothing without {partners}. Add that, or leave {flag} out.")
@@ -68,7 +73,7 @@ def level_of_estimates(fit: Fit, output: Output) -> float:
 
 
 def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledTable]:
-    """The tables that --anova, --estimate, --means, --pairs, --slopes and --inverse ask for."""
+    """The tables that --anova, --event-study, --estimate, --means, --pairs, --slopes and --inverse ask for."""
     by = output.for_each
     at = values_by_column(output.at)
     level = level_of_estimates(fit, output)
@@ -78,6 +83,8 @@ def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledT
         yield TitledTable(
             key="anova", title=f"Analysis of variance, type {output.anova}", table=fit.anova(output.anova)
         )
+    if output.event_study:
+        yield TitledTable(key="event_study", title="Event study", table=EventStudy.required(parts_of(fit)).table(level))
     if output.estimate:
         yield TitledTable(key="estimate", title="Estimates", table=fit.estimate(*output.estimate, level=level))
     if output.means:
@@ -126,12 +133,16 @@ def present(
         tables[output.held_out] = Table({"row": np.arange(len(held_out)), "held_out": held_out})
     if output.effects:
         tables[output.effects] = effects_table(parts_of(fit), None)
+    figure = event_figure(fit, output.event_plot, output.level) if output.event_plot else None
     if output.report:  # which is written first, since making it can fail
         fit.report(files, output.report, title=output.title, focus=output.focus)
     for path, table in tables.items():
         from leastwise.render.csv_text import write_table
 
         write_table(table, path)
+    if output.event_plot and figure:
+        with replacing(output.event_plot) as stream:
+            stream.write(figure)
     if output.save:
         fit.save(output.save)
     if output.as_json:

@@ -23,6 +23,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Measurement, Variable, as_dense, term_of
+from leastwise.design.terms.events import CohortTerm
 from leastwise.design.terms.factor import FactorTerm, with_missing_level
 from leastwise.design.terms.numeric import Fill, MissingIndicator, OffsetTerm
 from leastwise.design.terms.registry import MAX_TERMS
@@ -33,8 +34,8 @@ _ROUNDING = 2.0**-42  # of a column's spread before a refill, or of the weight: 
 
 
 def is_imputed(variable: Variable) -> bool:
-    """Whether imputation fills this variable's gaps. A row without its offset is still dropped."""
-    return not isinstance(variable, OffsetTerm | MissingIndicator)
+    """Whether imputation fills this variable's gaps. A row without its offset or its period is still dropped."""
+    return not isinstance(variable, OffsetTerm | MissingIndicator | CohortTerm)
 
 
 def _may_be_numeric(variable: Variable) -> bool:

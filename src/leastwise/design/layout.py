@@ -23,12 +23,13 @@ from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.spec import Roles, Spec
 from leastwise.design.terms.base import Measurement, Term, Variable, numbered, term_of
+from leastwise.design.terms.events import CohortTerm, IndicatorTerm, refuse_idle_references, require_two_way_effects
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import MissingIndicator, NumericTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Literal, Name, names_in
-from leastwise.sources.columns import EPSILON, Column, Kind, Numbers
+from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Kind, Numbers
 from leastwise.sources.sparse import SparseVector, stack_sparse
 
 if TYPE_CHECKING:
@@ -80,7 +81,9 @@ class Layout:
             parts = []
             for k in crossing:
                 variable = self.spec.variables[k]
-                if isinstance(variable, FactorTerm):
+                if isinstance(variable, FactorTerm) and _always_loses_baseline(variable, crossing, self.spec):
+                    variable = variable.without_baseline()
+                elif isinstance(variable, FactorTerm):
                     others = [terms_holding[j] for j in crossing if j != k]
                     if not lacks_intercept and (not others or set.intersection(*others)):
                         variable = variable.without_baseline()
@@ -89,6 +92,9 @@ class Layout:
             for k in crossing:
                 terms_holding[k].add(t)
             terms.append(term_of(parts))
+        if not self.spec.is_verbatim:  # a summary of an earlier release must still fit
+            refuse_idle_references(terms)
+        require_two_way_effects(list(self.factors.values()), absorbed=len(self.spec.absorbed))
         return Layout(self.spec, self.inputs, tuple(terms))
 
     def merged(self, other: Layout) -> Layout:
@@ -221,6 +227,13 @@ class Layout:
             by_term = _without_shared_rounding(self.terms, by_term)
         widths = [1, *[term.width for term in self.terms], 1]
         return np.array([0.0, *by_term, self.spec.response.epsilon]).repeat(widths)
+
+
+def _always_loses_baseline(factor: FactorTerm, crossing: tuple[int, ...], spec: Spec) -> bool:
+    """Whether a factor has references of its own, or is the x of i(f, x), where TRUE and FALSE count as 1 and 0."""
+    others = (spec.variables[k] for k in crossing if spec.variables[k] is not factor)
+    is_multiplier = factor.levels_of_values == BOOLEAN and any(isinstance(each, IndicatorTerm) for each in others)
+    return factor.has_own_coding or is_multiplier
 
 
 def _epsilon(variable: Variable) -> float:
@@ -364,8 +377,8 @@ class PlacedTerm:
 
     @property
     def is_factor(self) -> bool:
-        """Whether it is one factor, and nothing else."""
-        return len(self.variables) == 1 and self.cells > 0
+        """Whether it is one factor, with a column for each level but perhaps one, and nothing else."""
+        return len(self.variables) == 1 and 0 < self.cells <= len(self.columns) + 1
 
     @property
     def marks_gaps(self) -> bool:
@@ -374,8 +387,8 @@ class PlacedTerm:
 
     @property
     def is_large(self) -> bool:
-        """Whether it has too many dummies to list."""
-        return self.cells > 0 and len(self.columns) > _MOST_DUMMIES
+        """Whether it has too many dummies to list, or is sunab(), whose averages are listed instead."""
+        return (self.cells > 0 and len(self.columns) > _MOST_DUMMIES) or isinstance(self.term, CohortTerm)
 
 
 def _read_by(variable: Variable) -> list[str]:

@@ -62,7 +62,6 @@ _SUGGESTIONS = {  # what to write in place of a function from another library
     "minimum": "pmin(a, b)",
     "max": "pmax(a, b)",
     "maximum": "pmax(a, b)",
-    "i": "factor(x), or factor(x, ref=-1) to choose its baseline",
     "wday": "weekday(x)",
     "weekdays": "factor(weekday(x))",
     "months": "factor(month(x))",
@@ -143,7 +142,7 @@ def numeric_inputs(node: Node) -> Iterator[str]:
     match node:
         case Name(name):
             yield name
-        case Call(function, arguments) if function not in DATE_PARTS:
+        case Call(function, arguments) if function not in (*DATE_PARTS, "sunab"):
             for argument in arguments:
                 yield from numeric_inputs(argument)
         case Chain(first, rest):

@@ -200,7 +200,7 @@ def is_text(node: Node) -> bool:
 def propagates_missing(node: Node) -> bool:
     """Whether its value is missing in just those rows where a column that it reads is."""
     for part in walk(node):
-        if isinstance(part, Call) and part.function in ("ifelse", "is.na", "cut"):
+        if isinstance(part, Call) and part.function in ("ifelse", "is.na", "cut", "sunab"):
             return False
         if isinstance(part, Chain) and part.rest[0][0] in ("&", "|", "%in%"):
             return False

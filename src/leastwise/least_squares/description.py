@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.access import parts_of
+from leastwise.caching import cached_property
 from leastwise.core.coordinates import SLOPES
 from leastwise.errors import counted
 from leastwise.estimation.bounds import in_words
 from leastwise.least_squares import anova, tables
 from leastwise.least_squares.covariances.clustered import clustered_by
 from leastwise.least_squares.covariances.meats import HAC
+from leastwise.least_squares.event_study import EventStudy
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
-from leastwise.model.covariance import Reason
-from leastwise.model.description import Description, FitCall, HeldOutError, StandardErrors
+from leastwise.model.covariance import DEFAULT_LEVEL, Reason
+from leastwise.model.description import Aggregates, Description, FitCall, HeldOutError, StandardErrors
 from leastwise.passes.guards import absorb_hint
 from leastwise.render.formats import number, p_value, percent
 from leastwise.render.table import Table
@@ -72,6 +74,14 @@ class OLSDescription(Description):
             keywords |= schemes.as_keywords(parts.held_out.scheme, parts.held_out.folds)
         return FitCall("lw.ols", keywords)
 
+    @cached_property
+    def _staggered(self) -> EventStudy | None:
+        study = EventStudy.of(self.parts)
+        return study if study and study.is_staggered else None
+
+    def aggregates(self, level: float = DEFAULT_LEVEL) -> Aggregates | None:
+        return self._staggered.aggregates(level) if self._staggered else None
+
     def coefficient_headings(self) -> dict[str, str]:
         statistic = "z" if math.isinf(self.parts.covariance.df) else "t"
         return {"coef": "estimate", "se": "std. error", "t": statistic}
@@ -117,6 +127,11 @@ class OLSDescription(Description):
             lacking = (
                 parts.errors.reasons if terms is None else parts.errors.reasons * np.isin(parts.terms, list(terms))
             )
+            if averages := self.aggregates():
+                if terms is None:  # the cells are not shown, and `table` has a note beside each
+                    lacking = lacking * ~np.isin(parts.term_columns, averages.columns)
+                if terms is None or not set(terms).isdisjoint(averages.table["term"]):
+                    yield from averages.table.notes
             yield from tables.reason_sentences(parts, lacking, parts.terms)
         yield from tables.caveats(parts)
 
@@ -124,8 +139,12 @@ class OLSDescription(Description):
         parts = self.parts
         if parts.covariance.IS_ROBUST and parts.df_resid and not parts.estimate.is_constant:
             yield from tables.notes(parts)
+        if self._staggered:
+            yield from self._staggered.about_design()
+            yield from self._staggered.about_pre_test()
         for factor in parts.layout.factors.values():
-            if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
+            is_plain = factor.name in parts.layout.columns_by_term and not factor.has_own_coding
+            if len(factor.levels) >= _WORTH_ABSORBING and is_plain:
                 yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorb_hint(factor)}."
 
     def standard_errors(self) -> StandardErrors | None:

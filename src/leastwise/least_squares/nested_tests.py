@@ -14,6 +14,7 @@ from leastwise.core.coordinates import SLOPES, X_COLUMNS
 from leastwise.core.gram import Moments
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import listing, quoted
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, show
 from leastwise.model.covariance import f_tail
@@ -138,6 +139,8 @@ def _powers(variable: Variable, layout: Layout) -> list[Power]:
     while isinstance(node, Call) and node.function in ("I", "", "scale"):
         is_centred = is_centred or node.function == "scale"
         node = node.arguments[0]
+    if isinstance(variable, FactorTerm) and variable.has_own_coding:  # it does not span every function of its column
+        return [(repr(variable.definition), 1)]
     if variable.name in layout.factors:
         return [(show(node), math.inf)]
     if not variable.powers:  # a curve that no other term is known to span, though it may span some powers

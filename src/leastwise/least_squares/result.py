@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from leastwise.core.jit import Floats
@@ -19,6 +19,7 @@ from leastwise.render.table import Table, json_ready, read_only
 
 if TYPE_CHECKING:
     from leastwise.least_squares.description import OLSDescription
+    from leastwise.least_squares.event_study import Effect
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,12 +120,33 @@ class OLSFit(Fit):
 
         return effects_table(self._parts, factor)
 
+    def event_study(self, level: float = 0.95) -> Table:
+        """The effect in each `period` of a term `i()` or `sunab()`: `estimate`, `se`, `t`, `p`, `lower` and `upper`.
+
+        The reference period has 0. The notes hold the joint test of the periods before it.
+        """
+        from leastwise.least_squares.event_study import EventStudy
+
+        return EventStudy.required(self._parts).table(level)
+
+    @property
+    def att(self) -> Effect | None:
+        """The average effect on the treated rows of `sunab()`: `estimate`, `se`, `p`, `lower`, `upper` and `df`.
+
+        It is None for any other fit.
+        """
+        from leastwise.least_squares.event_study import EventStudy
+
+        study = EventStudy.of(self._parts)
+        return study.att() if study and study.is_staggered else None
+
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names: tuple[str, ...] = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
         names += ("at_bounds",) if self._parts.box else ()
         contrast_df = {"df": json_ready(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
-        return super().to_dict() | {name: json_ready(getattr(self, name)) for name in names} | contrast_df
+        att = {"att": json_ready(asdict(effect))} if (effect := self.att) else {}
+        return super().to_dict() | {name: json_ready(getattr(self, name)) for name in names} | contrast_df | att
 
     @property
     def overall(self) -> Test:

@@ -67,6 +67,14 @@ class Shortlist:
 
 
 @dataclass(frozen=True)
+class Aggregates:
+    """Averages that are shown in the place of these `columns` of [1 X], in a `table` like `fit.table()`."""
+
+    columns: Ints
+    table: Table
+
+
+@dataclass(frozen=True)
 class Plot:
     """A plot's caption, and the function that draws it, which takes `ax=`."""
 
@@ -135,6 +143,17 @@ class Description(ABC):
     def shortlist(self, limit: int) -> Shortlist | None:
         """The columns to print, if the method has a way to choose among more than `limit` of them."""
         return None
+
+    def aggregates(self, level: float = 0.95) -> Aggregates | None:
+        """The rows that stand for coefficients too many to read, as periods do for the cells of sunab()."""
+        return None
+
+    def reported(self, column: str) -> list[Any]:
+        """A column of `fit.table()`, such as "term", "coef", "se" or "p", followed by that of any `aggregates`."""
+        averages = self.aggregates()
+        at_hand: dict[str, Any] = {"term": self.fit.terms, "coef": self.fit.coef}
+        own = at_hand[column] if column in at_hand else self.fit.table()[column]
+        return [*own, *(averages.table[column].tolist() if averages else ())]
 
     def coefficient_headings(self) -> dict[str, str]:
         """The printed heading of each column of `fit.table()` that is shown under another name."""

@@ -62,6 +62,7 @@ class AttributeHints:
         "Lambda": "alpha",
         "alpha_": "alpha",
         "anova": "lw.ols, since only least squares has tests",
+        **dict.fromkeys(("att", "event_study"), "lw.ols, since only least squares gives an event study"),
         "emmeans": "means",
         "lsmeans": "means",
         "contrasts": "pairs",

@@ -224,6 +224,9 @@ class LevelAveraging:
         for t, (term, crossing) in enumerate(zip(self.layout.terms, spec.crossings, strict=True)):
             others = [variable for j, variable in zip(crossing, term.variables, strict=True) if j != k]
             if k in crossing and all(isinstance(each, FactorTerm) and each.baseline is None for each in others):
+                factor = term.variables[crossing.index(k)]
+                if isinstance(factor, FactorTerm) and len(factor.omitted) > 1:
+                    continue
                 shares = self._by_level(k, t, self.estimate.moments.mean).sum(axis=1)
                 shares[shares == 0] = max(1 - shares.sum(), 0.0)  # only a baseline has no rows of its own
                 return np.asarray(shares)
@@ -233,7 +236,10 @@ class LevelAveraging:
         """The `known_shares`, or an error that says how to get them."""
         if (shares := self.known_shares(k)) is not None:
             return shares
-        name = self.layout.spec.variables[k].name
+        variable = self.layout.spec.variables[k]
+        name = variable.name
+        if isinstance(variable, FactorTerm) and variable.has_own_coding:
+            raise LeastwiseError(f"{quoted(name)} has no average level. Leave {option('unseen', 'average')} out.")
         raise LeastwiseError(
             f"{option('unseen', 'average')} needs the training share of each level of {quoted(name)}, which a model "
             f"keeps only where that factor is a term by itself. Add {printable(name)} to the formula, "
@@ -268,8 +274,7 @@ class LevelAveraging:
 
 def _coded_positions(factor: FactorTerm) -> Ints:
     """The positions, among all the levels, of those that have a column."""
-    baseline = factor.baseline
-    return np.flatnonzero([level != baseline for level in factor.levels])
+    return np.delete(np.arange(len(factor.levels)), factor.omitted)
 
 
 def chunks(rows: Ints, width: int) -> Iterator[Ints]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from leastwise.design.layout import Layout
+from leastwise.design.terms.events import CohortTerm
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.formula.syntax import show
@@ -35,6 +36,11 @@ class TooLarge(LeastwiseError):
 def check_size(columns: int, folds: int, factors: Iterable[FactorTerm] = ()) -> None:
     """Raise TooLarge for too many columns or folds. If one of the `factors` is the cause, name it and the remedy."""
     largest = max(factors, key=lambda factor: len(factor.levels), default=None)
+    if columns > MAX_COLUMNS and isinstance(largest, CohortTerm):
+        raise TooLarge(
+            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}: {quoted(largest.name)} has "
+            "one for each cohort in each period. Use longer periods, such as years, or fewer of them."
+        )
     if columns > MAX_COLUMNS and largest and len(largest.levels) > MAX_COLUMNS // 2:
         raise TooLarge(
             f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}, since "

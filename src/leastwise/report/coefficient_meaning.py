@@ -9,6 +9,7 @@ from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats
 from leastwise.design.layout import PlacedTerm, TermStructure, zero_or_one
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.events import CohortTerm
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import listing
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, show
@@ -196,6 +197,10 @@ class Interpreter:
     def _slope(self, column: int, value: float) -> str:
         term = self.term_of[column]
         named = f"{self.names[column]} ({number(value)})"
+        if isinstance(term.term, CohortTerm):
+            if term.term.labels[column - term.columns[0]] in term.term.cohorts.nuisance:
+                return f"{named} only keeps its rows from serving as controls."
+            return f"{named} is that cohort's change from its reference period to that period, less the controls'."
         contrasts, groups = self._contrasts(column)
         if not contrasts:
             return f"{named} is the intercept of the rows where {_all_of(groups)}."

@@ -150,7 +150,9 @@ def compare(
     headings = _headings(names, len(fits))
     rows = _row_names(fits)
     respelt = {
-        term: row for fit, shown in zip(fits, rows, strict=True) for term, row in zip(fit.terms, shown, strict=True)
+        term: row
+        for fit, shown in zip(fits, rows, strict=True)
+        for term, row in zip(fit.describe().reported("term"), shown, strict=True)
     }
     parts = ComparisonParts(
         fits=dict(zip(headings, fits, strict=True)),
@@ -181,9 +183,11 @@ def _row_names(fits: Sequence[Fit]) -> list[list[str]]:
     """Each fit's row names, with an interaction spelt as in the first fit that has it."""
     first_names: dict[frozenset[str], str] = {}
     rows = []
-    for parts in map(parts_of, fits):
+    for fit in fits:
+        parts = parts_of(fit)
         keys = parts.layout.unordered_names()[-len(parts.terms) :] if parts.terms else []
         rows.append([first_names.setdefault(key, name) for key, name in zip(keys, parts.terms, strict=True)])
+        rows[-1] += fit.describe().reported("term")[len(keys) :]
     return rows
 
 
@@ -194,7 +198,7 @@ def _kept(wanted: Sequence[str], fits: Sequence[Fit], respelt: dict[str, str]) -
         layout = parts_of(fit).layout
         for name, columns in layout.columns_by_reported_term().items():
             known.setdefault(name, []).extend(layout.names[k] for k in columns)
-        for name in fit.terms:
+        for name in fit.describe().reported("term"):
             known.setdefault(name, []).append(name)
     for name in wanted:
         if name not in known:
@@ -224,7 +228,7 @@ def about_estimates(comparison: ComparisonParts, shown: Collection[str]) -> Iter
     """The notes that qualify the coefficients in these rows. One that several models share is given once."""
     names_by_note = defaultdict(list)
     for name, model in descriptions_of(comparison).items():
-        terms = [term for term, row in zip(model.fit.terms, comparison.rows[name], strict=True) if row in shown]
+        terms = [term for term, row in zip(model.reported("term"), comparison.rows[name], strict=True) if row in shown]
         for note in about_coefficients(model, terms):
             names_by_note[note].append(name)
     return (f"In {listing(names, len(names))}: {note}" for note, names in names_by_note.items())
@@ -235,7 +239,7 @@ def coefficients(comparison: ComparisonParts) -> Table:
     terms = every_term(comparison)
     columns = {}
     for name, fit in comparison.fits.items():
-        coef = dict(zip(comparison.rows[name], fit.coef, strict=True))
+        coef = dict(zip(comparison.rows[name], fit.describe().reported("coef"), strict=True))
         columns[name] = [coef.get(term, np.nan) for term in terms]
     return Table({TERM: terms} | columns, list(about_estimates(comparison, terms)), blank=True)
 
@@ -316,9 +320,9 @@ def _coefficient_rows(comparison: ComparisonParts, models: Models, terms: list[s
 
 
 def _estimates(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
-    cells = {term: _number(comparison, value) for term, value in zip(terms, model.fit.coef, strict=True)}
+    cells = {term: _number(comparison, value) for term, value in zip(terms, model.reported("coef"), strict=True)}
     if comparison.stars and model.standard_errors():
-        for term, p in zip(terms, model.fit.table()["p"], strict=True):
+        for term, p in zip(terms, model.reported("p"), strict=True):
             cells[term] += "*" * len([threshold for threshold in comparison.stars if p < threshold])
     return cells
 
@@ -327,7 +331,7 @@ def _standard_errors(comparison: ComparisonParts, model: Description, terms: lis
     errors = model.standard_errors()
     if errors is None:
         return {}
-    pairs = zip(terms, errors.values, strict=True)
+    pairs = zip(terms, model.reported("se"), strict=True)
     return {term: f"({_number(comparison, error)})" for term, error in pairs}
 
 

@@ -22,6 +22,7 @@ from leastwise.model.description import Description
 from leastwise.model.parts import FitParts
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.report.accounts import Account, AccountWriter
+from leastwise.report.event_account import event_account, study_of
 from leastwise.report.statements import Response, Statement, shown_name
 
 _MOST_EXAMINED = 30
@@ -49,6 +50,9 @@ class Topics:
     def of(parts: FitParts, focus: Any) -> Topics:
         usual = Inputs(parts.layout, _ratio_variables(parts.layout))
         entries = focus if isinstance(focus, list | tuple) else [focus]
+        study = study_of(parts)
+        about_event = {study.term.name, *study.term.reads} if study else set()  # with which the report leads anyway
+        entries = [entry for entry in entries if not (isinstance(entry, str) and entry in about_event)]
         named = [_inputs_named(usual, entry) for entry in entries if entry is not None]
         chosen = {name for names in named for name in names if name not in usual.terms_by_input}
         ratios = [
@@ -57,6 +61,8 @@ class Topics:
         inputs = Inputs(parts.layout, {*ratios, *chosen})
         strengths = _effect_sizes(parts, inputs)
         leads = {names[0] for names in named}
+        if study:  # which has an account of its own
+            leads.update(inputs.of_term(study.term))
         others = [name for name in strengths if name not in leads and not parts.estimate.is_constant]
         # The first input is always examined, since it is usually the one of interest.
         examined = {*others[:1], *sorted(others, key=lambda name: -strengths[name])[:_MOST_EXAMINED]}
@@ -164,7 +170,8 @@ def findings(writer: AccountWriter, topics: Topics) -> Findings:
         """Measurements first, then factors by size, so that each is described within the groups of a later one."""
         return sorted(names, key=lambda name: 0 if math.isinf(writer.level_count(name)) else writer.level_count(name))
 
-    asked = []
+    study = study_of(writer.parts)
+    asked = [event_account(study)] if study else []
     for names in topics.focus:
         first, *wanted = in_telling_order(names)
         asked.append(account(first, wanted, is_asked=True))

@@ -147,9 +147,13 @@ def coefficients(description: Description, limit: int | None = None, level: floa
     hidden = (*_BOUNDS, NOTE, *(() if description.standard_errors() else ("se", "t", "p")))
     columns = {headings.get(name, name): table[name] for name in table if name not in hidden}
     columns |= _bounds(description, level)
-    return Table(
-        {heading: values[rows] for heading, values in columns.items()}, shown.omissions, formats={"p": p_value}
-    )
+    columns = {heading: values[rows] for heading, values in columns.items()}
+    if averages := description.aggregates(level):
+        place = int(np.count_nonzero(shown.columns < averages.columns[0]))
+        names = [name for name in table if name not in hidden] + list(_BOUNDS)
+        for (heading, values), name in zip(columns.items(), names, strict=False):
+            columns[heading] = np.concatenate([values[:place], averages.table[name], values[place:]])
+    return Table(columns, shown.omissions, formats={"p": p_value})
 
 
 def _bounds(description: Description, level: float) -> dict[str, Floats]:

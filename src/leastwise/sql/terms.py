@@ -23,6 +23,7 @@ from leastwise.design.fixed_effects import NULL_TOLERANCE, with_average_levels
 from leastwise.design.layout import DroppedTerms
 from leastwise.design.spec import ARRAY
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.events import CohortTerm
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import MatrixTerm, MissingIndicator, NumericTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
@@ -88,9 +89,7 @@ class Terms:
         self.translator = Translator(functions, kinds, spec.is_verbatim)
         self._written: list[Sql] = []
         variables = {k: variable for k, variable in enumerate(spec.variables) if k not in spec.offsets}
-        self._columns = {
-            k: self._filled(x, self.columns(x)) for k, x in variables.items() if not isinstance(x, FactorTerm)
-        }
+        self._columns = {k: self._filled(x, self.columns(x)) for k, x in variables.items() if not _is_looked_up(x)}
         factors = {k: x for k, x in variables.items() if isinstance(x, FactorTerm)}
         averaging = LevelAveraging(layout, parts.estimate, None)
         self._shares = {k: averaging.shares(k) for k, x in factors.items() if averages and _may_be_unseen(x)}
@@ -288,7 +287,8 @@ class Terms:
         """The table with zeros for the baseline of one axis, and then its average for gaps and for unseen levels."""
         halves = [np.moveaxis(half, axis, -1) for half in (table.hi, table.lo)]
         if factor.baseline is not None:
-            halves = [np.insert(half, factor.levels.index(factor.baseline), 0.0, axis=-1) for half in halves]
+            places = np.array(factor.omitted) - np.arange(len(factor.omitted))
+            halves = [np.insert(half, places, 0.0, axis=-1) for half in halves]
         by_level = DD(*(half.reshape(-1, half.shape[-1]) for half in halves))
         for shares in (each[k] for each in (self._gap_shares, self._shares) if k in each):
             average = by_level @ DD.of(shares[:, None])
@@ -371,6 +371,10 @@ def is_zero(functions: Functions, summands: list[Sql], relative: float, absolute
     size = chained("+", [call("ABS", each) for each in summands])
     allowed = op(functions.number(absolute), "+", op(functions.number(relative), "*", size))
     return op(call("ABS", chained("+", summands)), "<=", allowed)
+
+
+def _is_looked_up(variable: Variable) -> bool:
+    return isinstance(variable, FactorTerm) and not isinstance(variable, CohortTerm)
 
 
 def _may_be_unseen(factor: Variable) -> bool:

@@ -263,7 +263,7 @@ def test_notes_say_what_the_effects_leave_nothing_of(formula, note):
 
 @pytest.mark.parametrize(
     ("formula", "remedy"),
-    [("y ~ x | firm[year]", "factor(firm):x"), ("y ~ i(year, ref=2001) | firm", "factor(x, ref=-1)")],
+    [("y ~ x | firm[year]", "factor(firm):x"), ("y ~ x | i(year, ref=2001)", "cannot be absorbed")],
 )
 def test_fixest_syntax_is_answered_with_ours(formula, remedy):
     with pytest.raises(lw.LeastwiseError, match=re.escape(remedy)):

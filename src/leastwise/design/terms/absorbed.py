@@ -13,6 +13,7 @@ from leastwise.core.grouping import NO_LEVEL, Codes
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.simd import as_input
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.events import CohortTerm, IndicatorTerm
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import NumericTerm, untrained_scales
 from leastwise.design.terms.registry import Expansion, UndecidedTerm
@@ -92,6 +93,8 @@ def _expression_of(variable: Variable) -> Node:
         raise LeastwiseError(
             f"{quoted(variable.name)} is no category, so it cannot be absorbed. Put it before the '|'."
         )
+    if isinstance(variable, IndicatorTerm | CohortTerm):
+        raise LeastwiseError(f"{quoted(variable.name)} cannot be absorbed. Put it before the '|'.")
     if variable.needs_training:
         raise LeastwiseError(f"To absorb {quoted(variable.name)}, list its breaks, as in cut(x, c(0, 10, 20)).")
     return variable.expression

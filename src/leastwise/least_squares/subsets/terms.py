@@ -116,7 +116,8 @@ def _marginality(layout: Layout) -> Bools:
         needs[t, :t] |= [earlier < crossing for earlier in crossings[:t]]
         for k, variable in zip(layout.spec.crossings[t], layout.terms[t].variables, strict=True):
             if isinstance(variable, FactorTerm) and variable.baseline is not None:
-                needs[t, next(u for u, earlier in enumerate(crossings) if crossing - {k} <= earlier)] = True
+                first = next(u for u, earlier in enumerate(crossings) if crossing - {k} <= earlier)
+                needs[t, first] |= first != t and not variable.has_own_coding
         needs[t] |= needs[needs[t]].any(axis=0)
     return needs
 

@@ -77,7 +77,7 @@ class CallRecord(Record, frozen=True, tag="call"):
 class ApplyRecord(Record, frozen=True, tag="apply"):
     """A function of several arguments."""
 
-    function: Literal["ifelse", "pmin", "pmax", "c"]
+    function: Literal["ifelse", "pmin", "pmax", "c", "sunab"]
     arguments: tuple[Expression, ...]
 
 
@@ -178,7 +178,7 @@ def _call_record(call: syntax.Call) -> Expression:
             right=call.is_right_closed,
             include_lowest=call.has_both_ends,
         )
-    if call.function in (*functions.MULTI_ARGUMENT, "c"):
+    if call.function in (*functions.MULTI_ARGUMENT, "c", "sunab"):
         return ApplyRecord(function=call.function, arguments=arguments)  # type: ignore[arg-type]
     return CallRecord(function=call.function, argument=arguments[0])  # type: ignore[arg-type]
 
