@@ -242,6 +242,20 @@ def parse_expression(text: str, noun: str = "expression", constants: frozenset[s
     return node
 
 
+def split_at(text: str, sign: str) -> list[str]:
+    """The pieces of a text between the tokens `sign` that are outside all brackets, without spaces at their ends."""
+    pieces = []
+    start = depth = 0
+    token = _token_at(text, 0)
+    while token.kind != "end":
+        depth += (token.text in ("(", "[")) - (token.text in (")", "]"))
+        if token.text == sign and not depth:
+            pieces.append(text[start : token.start].strip())
+            start = token.end
+        token = _token_at(text, token.end)
+    return [*pieces, text[start:].strip()]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Token:
     kind: str
