@@ -87,7 +87,9 @@ def adjusted_root(sums: ScoreSums, role: Role, power: float, scale: float) -> Ro
     factors = non_nested_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
     chosen = totals.above(-1.0 if _adjusts_all(sums, len(totals.traces), factors) else LOW_LEVERAGE)
-    hat = _HatBlocks.of(sums, role, totals, chosen, factors, power=power)
+    if role not in sums.hat_blocks:
+        sums.hat_blocks[role] = _HatBlocks.of(sums, role, totals, chosen, factors, power=power)
+    hat: _HatBlocks = sums.hat_blocks[role]
     by_cluster: SumsByGroup = sums.by_group.merged()
     if len(hat.examined):
         places = np.full(len(totals.traces) + 1, NO_GROUP)

@@ -54,6 +54,7 @@ class Sandwich(Covariance):
     unobserved: Floats  # (any, rank)
     most_unobserved: float = MOST_UNOBSERVED
     degrees: DegreesOfFreedom | None = None
+    correction: float = np.nan  # the small-sample factor that is in the root. It is not saved
 
     IS_ROBUST = True
 

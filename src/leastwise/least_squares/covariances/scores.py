@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from leastwise.adding import added
+from leastwise.adding import ByKey, added
 from leastwise.caching import cached_property
 from leastwise.core import row_statistics
 from leastwise.core.block import Block, DenseColumns
@@ -240,6 +241,7 @@ class _Scorer:
     high: HighLeverage | None
     axes: ScoreAxes
     unsettled: tuple[int, ...]
+    sums_leverages: bool = True
 
     def __call__(self, piece: Piece) -> _ScoreTotals | None:
         if not piece.block.n:
@@ -251,7 +253,9 @@ class _Scorer:
         estimate = self.estimate
         block = piece.block
         power = self.meat.leverage_power
-        is_ordinary = block.is_dense and not block.taken_out and not self.weights_are_copies
+        # The leverage of fixed effects is judged row by row, unless there are groups and several factors.
+        is_by_level = block.taken_out and not (len(block.taken_out.codes) > 1 and self.meat.groupings(piece.roles))
+        is_ordinary = block.is_dense and not is_by_level and not self.weights_are_copies
         has_first_axes = self.axes.linear_map.count > 0 and not len(self.axes.weak)
         if not (is_ordinary and has_first_axes) or power not in ((0,) if self.meat.is_grouped else LEVERAGE_POWERS):
             return None
@@ -275,7 +279,7 @@ class _Scorer:
             unobserved_rows=no_rows,
             full_scores=no_rows,
             high_rows=no_rows,
-            nesting=None,
+            nesting=nesting_in_clusters(self.unsettled, piece),
         )
 
     def _in_two_sweeps(self, piece: Piece) -> _ScoreTotals:
@@ -322,6 +326,7 @@ class _Scorer:
         return {
             role: piece.groups(role).sums(np.column_stack([leverages, self.estimate.weights(piece.block)]))
             for role in self.meat.groupings(piece.roles)
+            if self.sums_leverages
         }
 
     def _unobserved(self, piece: Piece, leverage: Leverage, in_columns: Floats) -> Ints:
@@ -345,10 +350,41 @@ def _absorbed_leverage(block: Block, weights: RowWeights, estimate: Estimate) ->
 
 def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
     """Compute the robust covariance of the `estimate` with this `meat`, by reading the `rows` again."""
+    (covariance,) = sandwiches([estimate], rows, meat)
+    return covariance
+
+
+def sandwiches(estimates: Sequence[Estimate], rows: CodedDataset, meat: Meat) -> list[Sandwich]:
+    """The robust covariance of each of several estimates from the same `rows`, whose scores share one pass.
+
+    Those with the same whitener differ only in their residuals, so they share all that rests on leverages.
+    """
     if meat.leverage_power:
         require_leverage(rows.layout, option("cov", meat.name))
+    whiteners = [id(estimate.whitener) for estimate in estimates]
+    firsts = [whiteners.index(each) for each in whiteners]
+    scorers = [_scorer(estimate, rows, meat, None, None) for estimate in estimates]
+    scorers[1:] = [replace(each, unsettled=(), sums_leverages=firsts[k] == k) for k, each in enumerate(scorers[1:], 1)]
+    summed = rows.for_row_statistics().reduce(partial(_scored_by_each, scorers))
+    assert summed
+    totals = summed.values
+    hat_blocks: list[dict[Role, Any]] = [{} for _ in estimates]
+    covariances = []
+    for k, first in enumerate(firsts):
+        scores = replace(totals[k], nesting=totals[0].nesting, leverages=totals[first].leverages)
+        covariances.append(_from_scores(estimates[k], rows, meat, scores, hat_blocks[first]))
+    return covariances
+
+
+def _scored_by_each(scorers: list[_Scorer], piece: Piece) -> ByKey | None:
+    return ByKey({k: scorer(piece) for k, scorer in enumerate(scorers)}) if piece.block.n else None
+
+
+def _from_scores(
+    estimate: Estimate, rows: CodedDataset, meat: Meat, first: _ScoreTotals, hat_blocks: dict[Role, Any]
+) -> Sandwich:
     with one_blas_thread():  # LAPACK's bits depend on its thread count
-        scores, axes = _sum_scores(estimate, rows, meat)
+        scores, axes = _accurate_scores(estimate, rows, meat, first)
         size = axis_scales(_filled_meat(estimate, scores), axes)
         df = small_sample_df(estimate, rows, scores.nesting)
         if meat.is_grouped:
@@ -361,6 +397,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
                 df=df,
                 size=size,
                 axes=axes,
+                hat_blocks=hat_blocks,
             )
             meat, root = meat.with_root(sums)
             unobserved = _unobserved(meat, sums, root, scores.unobserved_rows)
@@ -370,7 +407,8 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
             root = Root(rows=root_of(scores.meat.matrix / size / size[:, None]), groups=0, total=np.zeros(len(size)))
             unobserved = root_of(scores.unobserved_rows.T @ scores.unobserved_rows)
             floor = 0.0
-    scale = math.sqrt(meat.correction(estimate.n, df, root.groups)) if estimate.df_resid else math.nan
+    correction = meat.correction(estimate.n, df, root.groups) if estimate.df_resid else math.nan
+    scale = math.sqrt(correction)
     if axes is None:
         scale *= float(size.max(initial=0.0))
     return Sandwich(
@@ -383,6 +421,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
         floor=floor * scale,
         unobserved=unobserved,
         degrees=root.degrees,
+        correction=correction,
     )
 
 
@@ -397,25 +436,31 @@ def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats
     return root_of(stacked.T @ stacked) if len(stacked) else stacked
 
 
-def _sum_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_ScoreTotals, Axes | None]:
-    """Sum the scores, in one pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
+def _scorer(
+    estimate: Estimate, rows: CodedDataset, meat: Meat, high: HighLeverage | None, axes: Axes | None
+) -> _Scorer:
+    return _Scorer(
+        estimate=estimate,
+        meat=meat,
+        weights_are_copies=rows.roles.weights_are_frequencies,
+        high=high,
+        axes=_score_axes(estimate, axes),
+        unsettled=nesting_candidates(rows.layout),
+    )
+
+
+def _accurate_scores(
+    estimate: Estimate, rows: CodedDataset, meat: Meat, scores: _ScoreTotals
+) -> tuple[_ScoreTotals, Axes | None]:
+    """The first `scores`, on most data. A row of very high leverage, or very unequal noise, costs two more passes."""
 
     def scored(high: HighLeverage | None, axes: Axes | None) -> _ScoreTotals:
-        scorer = _Scorer(
-            estimate=estimate,
-            meat=meat,
-            weights_are_copies=rows.roles.weights_are_frequencies,
-            high=high,
-            axes=_score_axes(estimate, axes),
-            unsettled=nesting_candidates(rows.layout),
-        )
-        scores = rows.for_row_statistics().reduce(scorer)
-        assert scores
-        return scores
+        totals = rows.for_row_statistics().reduce(_scorer(estimate, rows, meat, high, axes))
+        assert totals
+        return totals
 
     high = None
     axes = None
-    scores = scored(high, axes)
     if meat.leverage_power and len(scores.high_rows):
         high = HighLeverage.of(estimate, rows, scores.high_rows)
         scores = scored(high, axes)

@@ -170,6 +170,7 @@ class ScoreSums:
     df: float
     size: Floats
     axes: Axes | None
+    hat_blocks: dict[Role, Any]  # which `cr2` fills in, for all the estimates that have these regressors
 
     @property
     def roles(self) -> Roles:
