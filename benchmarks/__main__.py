@@ -20,6 +20,7 @@ NAMES = (
     "imputation",
     "constraints",
     "subsets",
+    "instruments",
     "many",
     "windows",
     "sparse",

@@ -219,7 +219,7 @@ def use_function(name, _folder, **keywords):
         usual = {"cv": 3} if "after" in keywords else {}
         summary = lw.summarize(FORMULA, data, **usual | keywords)
         return lw.ridge(summary)
-    return getattr(lw, name)(FORMULA, data, **keywords)
+    return getattr(lw, name)("log(y) ~ g | x ~ z + w" if name == "iv" else FORMULA, data, **keywords)
 
 
 def use_file(keyword, folder, **keywords):
@@ -240,7 +240,7 @@ def use_estimator(name, _folder, **keywords):
 
 def public_calls():
     """For each: its name, the function whose keywords these are, and how to use it."""
-    for name in ("ols", "ridge", "lasso", "subsets", "pcr", "summarize", "simulate", "compare"):
+    for name in ("ols", "ridge", "lasso", "subsets", "pcr", "iv", "summarize", "simulate", "compare"):
         yield name, getattr(lw, name), partial(use_function, name)
     yield "render", lw.Table.render, partial(use_function, "render")
     yield "sample_lines", plots.sample_lines, partial(use_function, "plots.sample_lines")

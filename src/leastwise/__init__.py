@@ -15,6 +15,8 @@ from leastwise.forks import guard_forks
 
 if TYPE_CHECKING:
     from leastwise.least_squares.call import ols
+    from leastwise.least_squares.iv.call import iv
+    from leastwise.least_squares.iv.result import IVFit
     from leastwise.least_squares.result import OLSFit
     from leastwise.least_squares.subsets.call import subsets
     from leastwise.least_squares.subsets.result import Subsets
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Fits",
+    "IVFit",
     "LassoFit",
     "LeastwiseError",
     "LeastwiseWarning",
@@ -47,6 +50,7 @@ __all__ = [
     "Summary",
     "Table",
     "compare",
+    "iv",
     "lasso",
     "load",
     "ols",
@@ -62,6 +66,7 @@ __all__ = [
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
     "Fits": "many.fits",
+    "IVFit": "least_squares.iv.result",
     "LassoFit": "penalised.lasso.result",
     "OLSFit": "least_squares.result",
     "PCRFit": "penalised.pcr.result",
@@ -70,6 +75,7 @@ _HOMES = {
     "Summary": "model.summary",
     "Table": "render.table",
     "compare": "report.compare",
+    "iv": "least_squares.iv.call",
     "lasso": "penalised.lasso.call",
     "load": "store.files",
     "ols": "least_squares.call",

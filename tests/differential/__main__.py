@@ -11,6 +11,7 @@ from tests.differential.constraints import compare_constrained
 from tests.differential.events import compare_events
 from tests.differential.explained import compare_explained
 from tests.differential.imputation import can_impute, compare_imputed
+from tests.differential.iv import can_instrument, compare_instrumented
 from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
 from tests.differential.sql import compare_sql
@@ -28,6 +29,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         compare_explained(case)
         if can_absorb(case):
             compare_absorbed(case)
+        if can_instrument(case):
+            compare_instrumented(case)
         if case.method == "ridge":
             compare_lasso(case)
         if can_impute(case):

@@ -18,6 +18,7 @@ from tests.engines.agreement import (
     require,
 )
 from tests.engines.events import assert_events_agree
+from tests.engines.iv import assert_instruments_agree
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
 from tests.engines.subsets import assert_selection_agrees
@@ -251,6 +252,10 @@ def test_absorbed_effects_are_measured_on_the_folds_that_dummies_get(cv):
 
 def test_the_lasso():
     assert_lasso_agrees(cut(3, 150, 151))
+
+
+def test_instruments():
+    assert_instruments_agree(cut(3, 150, 151))
 
 
 def test_subsets_and_pcr():

@@ -17,6 +17,7 @@ from tests.engines.agreement import (
     require,
 )
 from tests.engines.events import assert_events_agree
+from tests.engines.iv import assert_instruments_agree
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
 from tests.engines.subsets import assert_selection_agrees
@@ -149,6 +150,10 @@ def test_absorbed_effects(spark):
 
 def test_the_lasso(spark):
     assert_lasso_agrees(spark.createDataFrame(FRAME).repartition(3))
+
+
+def test_instruments(spark):
+    assert_instruments_agree(spark.createDataFrame(FRAME).repartition(3))
 
 
 def test_subsets_and_pcr(spark):

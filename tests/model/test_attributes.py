@@ -49,7 +49,7 @@ def test_the_api_page_has_every_name_of_the_package():
     functions = [name for name in lw.__all__ if name.islower() and name not in FITTING]
     shared = ["X", "y", *names_in(section("Keywords for fitting").split("| `cov=")[0])]
     for name in functions:
-        taken = shared if name in ("subsets", "pcr") else []
+        taken = {"subsets": shared, "pcr": shared, "iv": inspect.signature(lw.ols).parameters}.get(name, [])
         assert unlisted(section("Functions"), name, getattr(lw, name), taken) == []
 
 

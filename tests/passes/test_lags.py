@@ -245,3 +245,15 @@ def test_a_window_holds_lags_from_before_it_and_no_lead_past_the_forecast(method
     close(fits.predict(DATA)[is_in_2010], right.predict(MADE[is_in_2010]))
     by_firm = method("diff(y) ~ lag(x)", DATA, window=12, by="firm", time="year")
     close(by_firm.score(DATA), method("dy ~ x1", MADE, window=12, by="firm", time="year").score(MADE))
+
+
+def test_a_lag_as_an_instrument():
+    fit = pickle.loads(pickle.dumps(lw.iv("diff(y) ~ z | lag(diff(y)) ~ lag(y, 2)", DATA, cluster="firm", **PANEL)))
+    made = MADE.assign(y2=shifted(DATA, DATA.y, 2))
+    right = lw.iv("dy ~ z | dy1 ~ y2", made, cluster="firm")
+    close([*fit.coef, *fit.se, *fit.p], [*right.coef, *right.se, *right.p])
+    close(fit.predict(DATA), right.predict(made))
+    close(
+        fit.first_stage["lag(diff(y))"].influence(DATA)["leverage"],
+        right.first_stage["dy1"].influence(made)["leverage"],
+    )

@@ -30,6 +30,10 @@ app = typer.Typer(
 _FITTING = (options.FoldOptions, options.Output, options.ReadOptions)
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "ols": ("Fit by least squares.", (options.FitInputs, options.LeastSquaresOnly, *_FITTING)),
+    "iv": (
+        'Fit by two-stage least squares: "y ~ w | x ~ z" has z as the instrument for x.',
+        (options.FitInputs, options.LeastSquaresOnly, *_FITTING),
+    ),
     "ridge": (
         "Fit ridge regression, choosing alpha by cross-validation.",
         (options.FitInputs, options.PenaltyOptions, options.RidgeOnly, *_FITTING),

@@ -126,6 +126,28 @@ class Layout:
             inputs[name] = "label"
         return inputs
 
+    def only(self, positions: Sequence[int], formula: str, response: NumericTerm | None = None) -> Layout:
+        """The layout of a model with only these terms, coded as they are here. It reads no other column.
+
+        It has no fitted effects. With another `response`, it has no offsets either.
+        """
+        spec = self.spec
+        used = sorted(set(() if response else spec.offsets).union(*(spec.crossings[t] for t in positions)))
+        renumbered = {old: new for new, old in enumerate(used)}
+        variables = tuple(spec.variables[k] for k in used)
+        smaller = replace(
+            spec,
+            formula=formula,
+            response=response or spec.response,
+            variables=variables,
+            fills=spec.fills and {each.name: spec.fills[each.name] for each in variables if each.name in spec.fills},
+            crossings=tuple(tuple(renumbered[k] for k in spec.crossings[t]) for t in positions),
+            dot=(),
+            fitted_inputs=() if spec.form == "formula" else spec.predictor_inputs,  # X still comes whole
+        )
+        inputs = {name: self.inputs.get(name, "number") for name in smaller.predictor_inputs + smaller.response_inputs}
+        return Layout(smaller, inputs, tuple(self.terms[t] for t in positions))
+
     def with_roles(self, roles: Roles) -> Layout:
         return self if roles == self.spec.roles else replace(self, spec=replace(self.spec, roles=roles))
 

@@ -130,8 +130,8 @@ def ols(
     [-0.5, 2.2]
     """
     model, data = model_and_data(formula, data, X, y)
-    covariance = _checked_cov(cov, cluster, sigma2, weight_kind)
-    lags = _checked_lags(lags, covariance)
+    covariance = checked_cov(cov, cluster, sigma2, weight_kind)
+    lags = checked_lags(lags, covariance)
     sets_windows = window is not None and cv is None and folds is None
     if not (covariance == "HAC" or sets_windows or options.uses_lags(model, where)):
         cv = options.cv_for_time(time, cv, folds)
@@ -184,13 +184,7 @@ def _fit_one(
         raise LeastwiseError(
             f"Absorbed effects cannot be combined with {option('bounds')}. Put the factors before the |, as terms."
         )
-    if cov != "classical":
-        require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
-    if spec.roles.weight_kind == "sampling":
-        require_second_pass(rows, "A standard error under sampling weights")
-    cov = _default_cov(spec, cov)
-    if rows and cov == "HAC" and not spec.roles.time:
-        rows.source.require_order(option("cov", cov), f"Or name the column of times, as {option('time')}.")
+    cov = covariance_for_rows(rows, spec, cov)
     if scheme and spec.absorbed:
         require_second_pass(rows, "Cross-validation under absorbed effects")
     scheme = bind_scheme(scheme, rows, cv)
@@ -260,7 +254,7 @@ def _covariance(
     return sandwich(estimate, rows, meat)
 
 
-def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
+def checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
     """Validate `cov`, and return a meat's name or "classical". None leaves a robust one to `_default_cov`."""
     if weight_kind == "sampling" and (cov == "classical" or sigma2 is not None):
         raise LeastwiseError(
@@ -294,6 +288,18 @@ def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kin
     return cov
 
 
+def covariance_for_rows(rows: Dataset | None, spec: Spec, cov: str | None) -> str:
+    """The kind of covariance to use, once the `rows` are known to allow it."""
+    if cov != "classical":
+        require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
+    if spec.roles.weight_kind == "sampling":
+        require_second_pass(rows, "A standard error under sampling weights")
+    cov = _default_cov(spec, cov)
+    if rows and cov == "HAC" and not spec.roles.time:
+        rows.source.require_order(option("cov", cov), f"Or name the column of times, as {option('time')}.")
+    return cov
+
+
 def _default_cov(spec: Spec, cov: str | None) -> str:
     """The robust kind that suits this model, unless one was asked for, which is then checked against it."""
     roles = spec.roles
@@ -312,7 +318,7 @@ def _default_cov(spec: Spec, cov: str | None) -> str:
     return cov
 
 
-def _checked_lags(lags: Any, cov: str | None) -> int | None:
+def checked_lags(lags: Any, cov: str | None) -> int | None:
     if lags is not None and cov != "HAC":
         raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
     return None if lags is None else options.checked_periods("lags", lags)

@@ -98,6 +98,7 @@ def estimate_functions(parts: FitParts, functions: Functions, *, level_is_known:
     errors = None
     if isinstance(parts, OLSParts):
         errors = parts.covariance.std_errors(z @ estimate.whitener.T)
+        errors = errors.without(parts.is_weakly_identified, Reason.WEAK_INSTRUMENTS)
         if estimate.absorbed_rank and not level_is_known:
             errors = _with_level(parts, errors, functions.rows.hi[:, ONES])
         errors = errors.without(estimate.is_constant, Reason.CONSTANT_RESPONSE) * (

@@ -74,6 +74,11 @@ class OLSParts(FitParts):
         return isinstance(self.covariance, AfterSelection)
 
     @property
+    def is_weakly_identified(self) -> bool:
+        """Whether it has instruments that are too weak for Wald tests."""
+        return False
+
+    @property
     def scheme(self) -> Scheme | None:
         return self.held_out.scheme if self.held_out else None
 
@@ -206,6 +211,9 @@ class OLSParts(FitParts):
     @cached_property
     def overall(self) -> Test:
         """The test that every coefficient but the constant's is zero."""
+        return self._test_of_slopes()
+
+    def _test_of_slopes(self) -> Test:
         slopes = np.arange(len(self.estimate.coef))[SLOPES]
         if self._has_implicit_intercept:
             return self.wald.test_columns(slopes[slopes != self.constant_column], given=np.zeros(0, np.int64))

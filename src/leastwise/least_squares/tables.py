@@ -35,6 +35,7 @@ _WORDS = {
     Reason.TOO_FEW_GROUPS: "too few {unit}s",
     Reason.ACTIVE_BOUND: "active bound",
     Reason.SELECTED: "after selection",
+    Reason.WEAK_INSTRUMENTS: "weak instruments",
 }
 _CAUSES = {
     Reason.NOT_FINITE: "the value or its derivative is not finite",
@@ -45,6 +46,7 @@ _CAUSES = {
     Reason.CANCELLED: "the residuals cancel within each {unit}",
     Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once",
     Reason.ACTIVE_BOUND: "a bound is active, so the estimates are not normal about the truth",
+    Reason.WEAK_INSTRUMENTS: "the instruments are too weak for the estimates to be near normal about the truth",
     Reason.SELECTED: (
         "these rows chose the terms, so the usual p-values would be too small and the intervals would miss. To test "
         "the terms, fit them by {ols} on rows that the search did not see, or fit the full model"
@@ -139,7 +141,8 @@ def _about_few_groups(parts: OLSParts, covariance: Sandwich) -> str:
 
 def notes(parts: OLSParts) -> Iterator[str]:
     """Yield the notes on a robust covariance that are not `caveats`: a missing overall F, and uneven times."""
-    if reason_of(parts.overall) is Reason.TOO_FEW_GROUPS or not parts.errors.reasons.any():
+    is_explained = parts.errors.reasons.any() or parts.is_weakly_identified
+    if reason_of(parts.overall) is Reason.TOO_FEW_GROUPS or not is_explained:
         yield from about_test(parts, parts.overall, "overall F")
     if isinstance(parts.meat, HAC) and parts.meat.has_gaps:
         yield (
@@ -149,7 +152,7 @@ def notes(parts: OLSParts) -> Iterator[str]:
 
 
 def kind_of_errors(parts: OLSParts) -> str:
-    if not parts.IS_LEAST_SQUARES:
+    if parts.is_penalised:
         return "none"
     if parts.clusters:
         return f"clustered ({parts.covariance.name})"

@@ -21,6 +21,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
+from leastwise.formula.instruments import refuse_instruments
 from leastwise.formula.lags import columns_behind, lags_in, resolved
 from leastwise.formula.syntax import CONSTANTS, Call, Name, Node, names_in, parse, show, unshadowed_constants
 from leastwise.many.grouping import filtered_by_group
@@ -227,6 +228,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
 
 def _cbind_arguments(formula: str, constants: frozenset[str] = frozenset()) -> tuple[Node, ...]:
     """The responses in cbind(), if that is on the left."""
+    refuse_instruments(formula)
     left = parse(formula, constants).response
     if not (isinstance(left, Call) and left.function == BIND):
         return ()

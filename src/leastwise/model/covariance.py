@@ -92,6 +92,7 @@ class Reason(IntEnum):
     TOO_FEW_GROUPS = auto()  # for so many restrictions
     ACTIVE_BOUND = auto()  # the fit was held within bounds that the ordinary one breaks
     SELECTED = auto()  # the fit's terms were chosen on its own rows
+    WEAK_INSTRUMENTS = auto()
 
 
 @dataclass(frozen=True, eq=False)

@@ -249,7 +249,7 @@ def about_lags(spec: Spec) -> Iterator[str]:
         yield (
             f"Beside an effect for each {panel.unit.column}, the slope of {listing(own_lags)} is biased downwards by "
             "about 1 / (periods), which its interval does not allow for (Nickell's bias). With few periods, take "
-            "differences, and use an earlier lag as an instrument."
+            f"differences, and use an earlier lag as an instrument in {in_syntax(python='lw.iv', command='iv')}."
         )
 
 

@@ -23,6 +23,7 @@ from leastwise.design.terms.numeric import (
 )
 from leastwise.errors import LeastwiseError, checked_bool, in_syntax, listing, one_of, option, quoted
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.instruments import refuse_instruments
 from leastwise.formula.lags import columns_behind, has_lags, lags_in
 from leastwise.formula.syntax import Call, Name, Node, names_in, show, unshadowed_constants
 from leastwise.passes.dataset import Dataset
@@ -376,6 +377,7 @@ def _with_roles(dataset: Dataset, extras: Extras) -> Dataset:
 
 
 def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
+    refuse_instruments(formula)
     mentioned = mentions(formula)
     source = open_table(data, [*mentioned.anywhere, *extras.possible_names()])
     if source is None:

@@ -67,13 +67,13 @@ class Grams:
         """The same sums with each absorbed level and each pair held once, so that nothing is left of single rows."""
         return replace(self, by_level=self.by_level.merged(self.total.coordinates)) if self.by_level else self
 
-    def coded(self) -> Grams:
-        """The Grams to fit once all the rows are in, without the columns of the baseline levels."""
+    def coded(self, coding: Layout | None = None) -> Grams:
+        """The Grams to fit once all the rows are in, without the baseline levels: R's, or those of another `coding`."""
         if not self.counts.used:
             raise _no_rows(self.layout.spec, self.counts)
         for factor in self.layout.factors.values():
             guards.check_factor(factor, factor.levels_of_values, self.counts.used)
-        layout = self.layout.with_baselines()
+        layout = coding or self.layout.with_baselines()
         if not layout.spec.imputes:
             return replace(self._under(layout), before_coding=self)
         layout = imputation.with_twins_coded_alike(layout)

@@ -13,6 +13,8 @@ import numpy as np
 
 from leastwise.atomic import FilePath, replacing
 from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.least_squares.iv.result import IVFit
+from leastwise.least_squares.iv.saved import IVRecord
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.saved import LeastSquaresRecord
 from leastwise.least_squares.subsets.result import Subsets
@@ -107,6 +109,7 @@ class Kind:
 
 
 KINDS = {
+    "IVFit": Kind(IVFit, IVRecord),  # before the class that it extends
     "OLSFit": Kind(OLSFit, LeastSquaresRecord),
     "RidgeFit": Kind(RidgeFit, RidgeRecord),
     "LassoFit": Kind(LassoFit, LassoRecord),

@@ -253,7 +253,7 @@ def test_command(frame, tmp_path):
 @pytest.mark.parametrize(
     ("formula", "note"),
     [
-        ("y ~ x + year | worker + year", "year is absorbed too"),
+        ("y ~ x + year | year", "year is absorbed too"),
         ("I(3 * worker) ~ x | worker", "The effects alone account for all of"),
     ],
 )

@@ -62,25 +62,10 @@ class Terms:
     def layout_of(self, chosen: Bools) -> Layout:
         """The layout of a model with only these terms, coded as in the full one. It reads no other column."""
         layout = self.layout
-        spec = layout.spec
-        positions = np.flatnonzero(chosen).tolist()
-        used = sorted(set(spec.offsets).union(*(spec.crossings[t] for t in positions)))
-        renumbered = {old: new for new, old in enumerate(used)}
-        variables = tuple(spec.variables[k] for k in used)
         written = chosen.copy()
         written[[twin for _, twin in twin_pairs(layout)]] = False  # no formula names an indicator
-        smaller = replace(
-            spec,
-            formula=_formula(spec, self.names(written)),
-            variables=variables,
-            fills=spec.fills and {each.name: spec.fills[each.name] for each in variables if each.name in spec.fills},
-            crossings=tuple(tuple(renumbered[k] for k in spec.crossings[t]) for t in positions),
-            dot=(),
-            ignored_powers=(),
-            fitted_inputs=() if spec.form == "formula" else spec.predictor_inputs,  # X still comes whole
-        )
-        inputs = {name: layout.inputs[name] for name in smaller.predictor_inputs + smaller.response_inputs}
-        return Layout(smaller, inputs, tuple(layout.terms[t] for t in positions))
+        smaller = layout.only(np.flatnonzero(chosen).tolist(), _formula(layout.spec, self.names(written)))
+        return replace(smaller, spec=replace(smaller.spec, ignored_powers=()))
 
 
 def _formula(spec: Spec, names: list[str]) -> str:
