@@ -89,7 +89,7 @@ def iv(
     lags = checked_lags(lags, covariance)
     if time is not None and covariance != HAC.name and not uses_lags(formula, where):
         raise LeastwiseError(
-            f"With instruments, {option('time')} is for lags or HAC errors. Leave it out, or give {option('cov', 'HAC')}."
+            f"With instruments, {option('time')} is for HAC errors or lags. Give {option('cov', 'HAC')} too."
         )
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, unit=unit, time=time)
     rows, kinds = terms.bind(parsed, wrap_if_remote(data), extras)
