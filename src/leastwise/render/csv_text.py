@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,11 @@ def table_as_csv(table: Table, *, terminal: bool) -> bytes:
     return csv_header(table, terminal=terminal) + rows
 
 
+def text_as_csv(rows: Sequence[Sequence[str]]) -> bytes:
+    """Rows of text, all of one length, as CSV."""
+    return as_csv([pa.array(list(map(printable, column))) for column in zip(*rows, strict=True)], terminal=False)
+
+
 def _arrow(values: Any) -> Any:
     try:
         return pa.array(values, from_pandas=True)
@@ -66,7 +71,7 @@ def _cells(column: Any, *, terminal: bool) -> Any:
         cells = pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
     if not pc.any(pc.match_substring_regex(cells, r"[^0-9.eE+-]|^[-+][^0-9.]|[0-9.+-][-+]")).as_py():
         return cells
-    is_number = pc.match_substring_regex(cells, r"^ *[-+][0-9.,]*[0-9]([eE][-+]?[0-9]+)? *$")
+    is_number = pc.match_substring_regex(cells, r"^ *[-+][0-9.,]*[0-9]([eE][-+]?[0-9]+)?\** *$")
     cells = pc.if_else(
         is_number, cells, pc.replace_substring_regex(cells, r"^([\s\p{Z}]*[-+=@＝＋－＠]|[\t\r])", r"'\1")
     )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from leastwise.atomic import FilePath
 from leastwise.errors import unknown
+from leastwise.render.formats import Latex
 
 Format = Callable[[float], str]
 
@@ -47,6 +48,37 @@ class Printable(Exportable):
         return self.to_markdown()
 
 
+class Tabular(Exportable):
+    """A result that is one table, so that it can be given a caption and saved for a paper."""
+
+    @abstractmethod
+    def _as_table(self, style: str) -> Table:
+        """The table to write in a style of `render`, or as "csv" or "docx"."""
+
+    def to_latex(self, caption: str | None = None, label: str | None = None, *, booktabs: bool = False) -> str:
+        """LaTeX, without a preamble. By default it is a tabular and its notes, which need no package.
+
+        caption, label: make it a numbered table. One that is wider than the text is shrunk, which needs graphicx, and
+            one of over 40 rows runs over pages, which needs longtable.
+        booktabs: draw the rules with that package.
+        """
+        from leastwise.render import latex
+        from leastwise.render.grid import Grid
+
+        return latex.render(Grid.of(self._as_table("latex")), caption=caption, label=label, booktabs=booktabs)
+
+    def save(
+        self, path: FilePath, caption: str | None = None, label: str | None = None, *, booktabs: bool = False
+    ) -> None:
+        """Write the table in the format of the path's extension: .tex, .docx, .html, .md, .txt or .csv.
+
+        All but CSV take a `caption`. `label` and `booktabs` are for LaTeX, as in `to_latex`. Word needs the docx extra.
+        """
+        from leastwise.render import files
+
+        files.save(self, path, caption=caption, label=label, booktabs=booktabs)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableParts:
     """A table's columns and formatting options: see `Table`."""
@@ -57,9 +89,11 @@ class TableParts:
     figures: frozenset[str]
     rules: frozenset[int]
     keys: int
+    head: tuple[tuple[str, ...], ...]
+    centred: bool
 
 
-class Table(Exportable):
+class Table(Tabular):
     """Columns of equal length. `table["name"]` is a read-only array, and `len(table)` counts rows.
 
     `np.asarray(table)` holds the numeric columns. `notes` say what a reader must know.
@@ -68,6 +102,7 @@ class Table(Exportable):
     unless `formats` has a function for their column, and NaN is left out if `blank`. `figures` names the columns
     of text that are aligned as numbers are, and a line is drawn above each of the rows numbered in `rules`.
     The first `keys` columns say which row is which, so they are repeated where a wide table is split.
+    `head` has rows of headings to show in place of the names, and `centred` sets the figures under the middle of those.
     """
 
     def __init__(
@@ -80,6 +115,8 @@ class Table(Exportable):
         figures: Collection[str] = (),
         rules: Collection[int] = (),
         keys: int = 1,
+        head: Sequence[Sequence[str]] = (),
+        centred: bool = False,
     ) -> None:
         self.notes = tuple(notes)
         self._parts = TableParts(
@@ -89,7 +126,12 @@ class Table(Exportable):
             figures=frozenset(figures),
             rules=frozenset(rules),
             keys=keys,
+            head=tuple(map(tuple, head)),
+            centred=centred,
         )
+
+    def _as_table(self, style: str) -> Table:
+        return self
 
     @property
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -162,13 +204,16 @@ class Table(Exportable):
 
     def render(self, style: str, *, elide: bool = False) -> str:
         """Render as "text", "markdown", "latex" or "html"; with `elide`, only the ends of a long or wide table."""
-        from leastwise.render import formats
+        from leastwise.render import layouts
+        from leastwise.render.grid import Grid
 
-        return formats.render(self, style, elide=elide)
+        return layouts.render(Grid.of(self, elide=elide), style)
 
 
 def read_only(values: Any) -> NDArray[Any]:
     array: NDArray[Any] = np.asarray(values).view()
+    if array.dtype.kind == "U" and isinstance(values, list | tuple) and Latex in map(type, values):
+        array = np.array(values, dtype=object)  # an array of strings would lose the mark
     array.flags.writeable = False
     return array
 
