@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from statsmodels.stats.anova import anova_lm
 
 import leastwise as lw
+from leastwise.model.description import CoefficientRow, Statistic
 from tests.support import PENGUINS, close, mixed_frame
 
 FRAME = mixed_frame(120)
@@ -33,12 +34,12 @@ def test_chosen_terms_come_in_order_with_their_labels_and_the_rest_is_owned_up_t
     labels = {"z": "Zinc", "y": "Yield", "g": "Group effects", "n": "Observations"}
     rows = cells(lw.compare(SMALL, LARGE, names=["Raw", "Adjusted"], keep=["z"], labels=labels, digits=3))
     peer = smf.ols("y ~ x + z + g", FRAME).fit()
-    assert list(rows)[:4] == ["term", ":--", "Zinc", "se Zinc"]
+    assert list(rows)[:5] == ["response", ":--", "term", "Zinc", "se Zinc"]
     assert rows["term"] == ["Raw", "Adjusted"]
     assert rows["Zinc"] == ["", f"{peer.params['z']:.3f}"]
     assert rows["se Zinc"] == ["", f"({peer.bse['z']:.3f})"]
     assert rows["response"] == ["Yield", "Yield"]
-    assert rows["Group effects"] == ["", "yes"]
+    assert rows["Group effects"] == ["No", "Yes"]
     assert rows["other coefficients"] == ["1", "1"]
     assert rows["Observations"] == ["120", "120"]
     assert rows["R-squared"][1] == f"{peer.rsquared:.3f}"
@@ -92,7 +93,13 @@ def test_only_the_invalid_tests_are_left_out():
         ({"names": ["one"]}, "2 models and 1 name"),
         ({"names": ["one", "one"]}, "must differ"),
         ({"keep": ["zz"]}, "no term 'zz' to keep. Did you mean 'z'"),
-        ({"labels": {"xx": "Width"}}, "no coefficient or row 'xx' to label. Did you mean 'x'"),
+        ({"stats": ["n", "r3"]}, "no statistic 'r3'. Choose from: n, clusters, r2, .*, p.$"),
+        ({"stats": 3}, "stats is"),
+        ({"rows": ["Controls"]}, "must be a dict"),
+        ({"rows": {"Controls": "No"}}, "'Controls' has 1 cell, for 2 models"),
+        ({"rows": {"kind of error": None}}, "Did you mean 'kind of errors'"),
+        ({"notes": 3}, "notes is"),
+        ({"replace_notes": "no"}, "Give True or False"),
         ({"labels": ["Width"]}, "must be a dict"),
         ({"stars": [5]}, "stars is"),
         ({"digits": -1}, "digits is"),
@@ -147,3 +154,85 @@ def test_a_note_on_a_coefficient_travels_with_it(style):
     frame = mixed_frame(100).assign(total=lambda rows: rows.x + rows.z)
     fits = lw.ols("y ~ x + z + total", frame), lw.ols("y ~ x + w", frame)
     assert "have no meaning alone" in " ".join(lw.compare(*fits, keep="x").render(style).split())
+
+
+def test_statistics_come_in_the_order_asked_and_one_that_no_model_has_gets_no_row():
+    within = lw.ols("y ~ x | g", FRAME, cluster="fold")
+    rows = cells(lw.compare(SMALL, within, stats=["r2_within", "mse", "clusters", "n", "sigma"], digits=6))
+    assert list(rows)[-5:] == ["clustered by", "within R-squared", "clusters", "n", "residual standard error"]
+    demeaned = FRAME[["x", "y"]] - FRAME.groupby("g")[["x", "y"]].transform("mean")
+    assert rows["within R-squared"] == ["", f"{demeaned.x.corr(demeaned.y) ** 2:.6f}"]
+    assert rows["clusters"] == ["", str(FRAME.fold.nunique())]
+    assert rows["residual standard error"][0] == f"{smf.ols('y ~ x', FRAME).fit().scale ** 0.5:.6f}"
+    assert "clusters" in cells(lw.compare(within))
+
+
+def test_effects_are_yes_whether_absorbed_or_fitted_as_dummies():
+    fits = [lw.ols(f"y ~ x{end}", FRAME) for end in ("", " | g", " + g | h:fold", " + factor(g) | fold:h")]
+    rows = cells(lw.compare(*fits, keep="x", labels={"h": "Half"}))
+    assert rows["g effects"] == ["No", "Yes", "Yes", "Yes"]
+    assert rows["fold × Half effects"] == ["No", "No", "Yes", "Yes"]
+    assert "g" not in rows
+
+
+def test_own_rows_add_replace_and_remove():
+    own = {"Controls": [False, np.True_], "Mean": [0.126, np.nan], "Firms": [1200, None], "None": [np.nan, None]}
+    rows = cells(lw.compare(SMALL, LARGE, digits=2, rows=own | {"kind of errors": ["a", "b"], "AIC": None}))
+    assert [rows[name] for name in ("Controls", "Mean", "Firms")] == [["No", "Yes"], ["0.13", ""], ["1,200", ""]]
+    assert rows["kind of errors"] == ["a", "b"]
+    assert not {"None", "AIC"} & rows.keys()
+
+
+def test_notes_add_or_replace_and_printing_still_warns():
+    fits = SMALL, lw.ols("z ~ x", FRAME)
+    assert flat(lw.compare(*fits, notes="Mine.").render("text")).endswith("does not rank them. Mine.")
+    replaced = lw.compare(*fits, notes=["Mine.", "Too."], replace_notes=True)
+    assert replaced.to_markdown().endswith("|\n\nMine.\n\nToo.")
+    assert "does not rank them" in flat(replaced)
+    assert "R-squared" not in flat(lw.compare(*fits, stats="n"))
+    assert "AIC or BIC does not rank them" in flat(lw.compare(*fits, stats="aic"))
+
+
+def test_no_cell_says_nan():
+    frame = FRAME.assign(twice=2 * FRAME.x, flat=1.0)
+    aliased = lw.ols("y ~ x + twice", frame)
+    assert "twice" not in cells(lw.compare(aliased, SMALL))
+    comparison = lw.compare(aliased, lw.ols("y ~ twice", frame[:2]), lw.ols("flat ~ x", frame), stars=True)
+    assert cells(comparison)["twice"][::2] == ["omitted", ""]
+    assert not [row for row in cells(comparison).values() if "nan" in str(row).lower() or not any(row)]
+
+
+def test_labels_reach_levels_and_interactions_and_may_be_unused():
+    fit = lw.ols("y ~ x * g + z:x + factor(fold) + I(x > 4)", FRAME)
+    labels = {"x": "Size", "g": "Group", "gb": "Bees", "fold": "Part", "I(x > 4)": "Up", "unused": "?"}
+    rows = cells(lw.compare(fit, labels=labels))
+    assert {"Size", "Bees", "Group: c", "Size × Bees", "Size × Group: c", "Size × z", "Part: 1", "Up"} <= rows.keys()
+    assert "Both" in cells(lw.compare(fit, labels=labels | {"z:x": "Both"}))
+
+
+def test_only_marked_text_is_latex():
+    beta = lw.Latex(r"$\beta$", "beta")
+    labels = {"x": beta, "z": "$z_1$", "y": beta}
+    both = lw.compare(lw.ols("y ~ x * z", FRAME), names=[beta], labels=labels, rows={beta: [beta]}, notes=beta)
+    assert r"$\beta$ $\times$ \$z\_1\$ &" in both.to_latex()
+    assert both.to_latex(caption=beta).count(r"$\beta$") == 8
+    assert "beta × $z_1$" in str(both)
+    assert "\\beta" not in both.to_html() + both.to_markdown()
+
+
+def test_the_response_heads_its_columns_and_the_points_line_up():
+    comparison = lw.compare(SMALL, LARGE, lw.ols("I(-1000 * z) ~ x", FRAME), stars=True, digits=2, stats="r2")
+    assert r"\multicolumn{2}{c@{\hspace{2em}}}{y} & I(-1000 {*} z)" in comparison.to_latex()
+    assert re.search('<th colspan="2"[^>]*>y</th>', comparison.to_html())
+    lines = comparison.render("text").split("\nStandard errors")[0].splitlines()
+    assert len({point.start() for line in lines for point in re.finditer(r"\.", line)}) == 3
+
+
+def test_a_kind_of_fit_adds_a_statistic_and_replaces_its_rows(monkeypatch):
+    kind = type(SMALL.describe())
+    usual = kind.statistics
+    monkeypatch.setattr(kind, "statistics", lambda self: usual(self) | {"j": Statistic("Hansen's J", 2.5)})
+    monkeypatch.setattr(kind, "coefficient_rows", lambda _: [CoefficientRow(name="ATT", term="t", coef=1, se=2, p=0)])
+    comparison = lw.compare(SMALL, keep="t", stats="j", stars=True, digits=1)
+    assert [cells(comparison)[name] for name in ("ATT", "se ATT", "Hansen's J")] == [["1.0***"], ["(2.0)"], ["2.5"]]
+    assert comparison["j"].tolist() == [2.5]

@@ -13,9 +13,9 @@ from leastwise.render.grid import Figure, Grid, figure_of
 _ROWS_ON_A_PAGE = 40
 _STAR_GAP = r"@{\hspace{2em}}"  # stars hang to the right of a column, and a minus sign to the left of the next
 _LAST_STAR_GAP = r"@{\hspace{1.4em}}"
-_GAP = 2  # characters, between columns
-# A longtable cannot be scaled. These are the sizes of type for one that is over so many characters wide.
-_SIZES = {90: r"\tiny", 80: r"\scriptsize", 70: r"\footnotesize"}
+_GAP = 3  # characters, between columns
+_CHARACTER = 0.56  # em, on average
+_SMALLER_TYPE = (r"\footnotesize", r"\scriptsize", r"\tiny")
 _WITH_EXPONENT = re.compile(r"([(<]?)(-?[\d.]+)e([-+]\d+)(\)?)(\**)", re.ASCII)
 
 
@@ -68,10 +68,12 @@ def _float(title: str, tabular: str, notes: list[str]) -> list[str]:
 
 
 def _longtable(grid: Grid, rows: list[str], notes: list[str]) -> list[str]:
-    characters = sum(width + _GAP for width in grid.aligned_widths())
-    size = next((size for most, size in _SIZES.items() if characters > most), "")
+    """A longtable cannot be scaled, so its type is made smaller until its estimated width fits the line."""
+    ems = _CHARACTER * sum(width + _GAP for width in grid.aligned_widths())
     return [
-        rf"\begingroup{size}\setlength{{\tabcolsep}}{{0.6em}}\setlength{{\LTpost}}{{\smallskipamount}}",
+        r"\begingroup",
+        *(rf"\ifdim\linewidth<{ems:.0f}em {size}\fi" for size in _SMALLER_TYPE),
+        r"\setlength{\tabcolsep}{0.6em}\setlength{\LTpost}{\smallskipamount}",
         rf"\begin{{longtable}}{{{''.join(_specifiers(grid))}}}",
         *rows,
         r"\end{longtable}",
