@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from leastwise.penalised.pcr.result import PCRFit
     from leastwise.penalised.ridge.call import ridge
     from leastwise.penalised.ridge.result import RidgeFit
+    from leastwise.render.formats import Latex
     from leastwise.render.table import Table
     from leastwise.report.compare import compare
     from leastwise.simulation import simulate
@@ -41,6 +42,7 @@ __all__ = [
     "Fits",
     "IVFit",
     "LassoFit",
+    "Latex",
     "LeastwiseError",
     "LeastwiseWarning",
     "OLSFit",
@@ -68,6 +70,7 @@ _HOMES = {
     "Fits": "many.fits",
     "IVFit": "least_squares.iv.result",
     "LassoFit": "penalised.lasso.result",
+    "Latex": "render.formats",
     "OLSFit": "least_squares.result",
     "PCRFit": "penalised.pcr.result",
     "RidgeFit": "penalised.ridge.result",

@@ -93,7 +93,7 @@ def test_one_label_serves_an_absorbed_column_and_its_clusters():
     fit = lw.ols("y ~ dose | arm", FRAME, cluster=["arm", "w"])
     rows = lw.compare(fit, fit, labels={"arm": "Class", "w": "Wave"}).render("markdown").splitlines()
     cells = dict(row[2:].split(" | ")[:2] for row in rows[2:] if row.startswith("|"))
-    assert list(cells)[2:6] == ["response", "Class effects", "kind of errors", "clustered by"]
+    assert list(cells)[3:6] == ["Class effects", "kind of errors", "clustered by"]
     assert cells["clustered by"] == "Class and Wave"
 
 
@@ -104,5 +104,5 @@ def test_the_advice_on_a_missing_test_names_all_that_it_needs():
 
 def test_stars_in_the_last_column_of_latex_have_room():
     fit = lw.ols("y ~ dose", FRAME)
-    assert r"{lrr@{\hspace" in lw.compare(fit, fit, stars=True).to_latex()
-    assert "{lrr}" in lw.compare(fit, fit).to_latex()
+    assert r"c@{\hspace{1.4em}}}" in lw.compare(fit, fit, stars=True).to_latex()
+    assert "{lcc}" in lw.compare(fit, fit).to_latex()

@@ -351,7 +351,7 @@ def test_views_and_files(keywords, tmp_path, monkeypatch):
     assert (str(loaded), loaded.to_dict()) == (str(fit), fit.to_dict())
     close(loaded.interval(data, "confidence")["upper"], fit.interval(data, "confidence")["upper"])
     assert ("two ways" if "cluster" in keywords else "are HAC") in " ".join(str(fit.explain(data)).split())
-    assert ("firm and year" if "cluster" in keywords else "lags") in lw.compare(fit, lw.ols("y ~ x", data)).to_latex()
+    assert ("firm and year" if "cluster" in keywords else "Lags") in lw.compare(fit, lw.ols("y ~ x", data)).to_latex()
     again = {}
     exec(python_call(fit, lw.read("panel.csv")), again)
     assert str(again["fit"]) == str(fit)

@@ -59,7 +59,7 @@ def test_a_comparison_says_each_columns_alpha():
 def test_a_comparison_gives_a_large_factor_one_line():
     fits = [lw.ols(formula, PANEL) for formula in ("y ~ x", "y ~ x + factor(unit)")]
     comparison = lw.compare(*fits)
-    assert line(comparison, "factor(unit)") == ["yes"]
+    assert line(comparison, "factor(unit)") == ["No", "Yes"]
     assert len(comparison.coefficients) == 251
 
 

@@ -17,7 +17,7 @@ from leastwise.access import parts_of
 from leastwise.atomic import output_path
 from leastwise.cli.constraints import with_constraints_parsed
 from leastwise.cli.export import export
-from leastwise.cli.options import Output
+from leastwise.cli.options import CompareOptions, Output
 from leastwise.cli.output import check_options, present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.model import notes, predictor
@@ -53,6 +53,11 @@ def run(command: str, arguments: dict[str, Any]) -> None:
     """Run a command with the arguments that Typer parsed."""
     if command == "export":
         _export(**arguments)
+        return
+    if command == "compare":
+        from leastwise.cli import compare
+
+        compare.run(CompareOptions(**arguments))
         return
     lw.set_threads(arguments.pop("threads"))
     read = partial(_read, **{name: arguments.pop(name) for name in _READING})

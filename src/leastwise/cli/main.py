@@ -55,6 +55,7 @@ _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
         "Measure a saved model on rows that have the response.",
         (options.ModelInputs, options.ScoreOptions, options.ReadOptions),
     ),
+    "compare": ("Set saved models side by side, in a table for a paper.", (options.CompareOptions,)),
     "export": ("Write a saved model as a SQL query.", (options.ExportOptions,)),
 }
 

@@ -237,6 +237,38 @@ class ExportOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompareOptions:
+    """The options of compare."""
+
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Files written by --save.")]
+    names: Annotated[list[str] | None, _option("A model's heading. Repeat it for each.", metavar="TEXT")] = None
+    keep: Annotated[list[str] | None, _option("A term to show. May be repeated.", metavar="TERM")] = None
+    labels: Annotated[
+        list[str] | None, _option("What to call a variable or a row. May be repeated.", metavar="NAME=TEXT")
+    ] = None
+    latex_labels: Annotated[list[str] | None, _option("A label that is written in LaTeX.", metavar="NAME=TEX")] = None
+    stars: Annotated[bool, _option("Mark p under 0.05, 0.01 and 0.001.", "--stars")] = False
+    stars_at: Annotated[str | None, _option("Mark p under these, such as 0.1,0.05,0.01.", metavar="P,P")] = None
+    digits: Annotated[int | None, _option("Decimal places.", metavar="N")] = None
+    stats: Annotated[list[str] | None, _option("The statistics, such as n,clusters,r2.", metavar="NAMES")] = None
+    rows: Annotated[
+        list[str] | None, _option("Add a row, as in Controls=No,Yes. NAME= removes one.", metavar="NAME=CELLS")
+    ] = None
+    notes: Annotated[list[str] | None, _option("Add a note. May be repeated.", metavar="TEXT")] = None
+    replace_notes: Annotated[bool, _option("Leave out the table's own notes.", "--replace-notes")] = False
+    caption: Annotated[str | None, _option("The table's caption.", metavar="TEXT")] = None
+    label: Annotated[str | None, _option("For LaTeX: the key to refer to it by.", metavar="KEY")] = None
+    booktabs: Annotated[bool, _option("For LaTeX: draw the rules with booktabs.", "--booktabs")] = False
+    style: Annotated[
+        str | None, _option("Print as text (default), markdown, latex, html or csv.", "--format", metavar="STYLE")
+    ] = None
+    output: Annotated[
+        str | None,
+        _option("Write a .tex, .docx, .html, .md, .txt or .csv file.", "-o", "--output", metavar="FILE"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """The keywords of `leastwise.read`, and the number of threads."""
 

@@ -23,9 +23,9 @@ from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
 from leastwise.model.covariance import DEFAULT_LEVEL, Reason
-from leastwise.model.description import Aggregates, Description, FitCall, HeldOutError, StandardErrors
+from leastwise.model.description import Aggregates, Description, FitCall, HeldOutError, StandardErrors, Statistic
 from leastwise.passes.guards import absorb_hint
-from leastwise.render.formats import number, p_value, percent
+from leastwise.render.formats import count, number, p_value, percent
 from leastwise.render.table import Table
 from leastwise.validation import schemes
 
@@ -187,6 +187,13 @@ class OLSDescription(Description):
 
     def settings(self) -> dict[str, str]:
         return tables.settings(self.parts)
+
+    def statistics(self) -> dict[str, Statistic]:
+        return super().statistics() | {
+            "clusters": Statistic("clusters", self.parts.clusters or math.nan, count),
+            "sigma": Statistic("residual standard error", self.fit.sigma, is_usual=False),
+            "overall_f": Statistic("overall F", self.parts.overall.f, is_usual=False),
+        }
 
     def tables(self) -> dict[str, Table]:
         parts = self.parts

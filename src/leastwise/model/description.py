@@ -11,19 +11,25 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from itertools import product
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.core.jit import Floats, Ints
+from leastwise.design.layout import INTERCEPT, TermStructure
 from leastwise.errors import counted
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
-from leastwise.render.table import Table
+from leastwise.render import formats
+from leastwise.render.table import Format, Table
 
 if TYPE_CHECKING:
     from leastwise.report.worked.sheet import Step
 
 _LONGEST_MODEL = 200  # characters, in a title
+_CRITERIA = {"adj_r2": "adjusted R-squared", "r2_within": "within R-squared", "aic": "AIC", "bic": "BIC"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +101,45 @@ class FitCall:
     ending: str = ""
 
 
+@dataclass(frozen=True)
+class Statistic:
+    """A row below the coefficients of a regression table. Its `value` is NaN if the fit has none.
+
+    Without a `format` it has the table's digits. One that is not `is_usual` is shown only if `stats=` names it.
+    """
+
+    heading: str
+    value: float
+    format: Format | None = None
+    is_usual: bool = True
+
+
+class Multiplicand(NamedTuple):
+    """One of the columns in a coefficient's product. Its `name`, as sexmale, is a `variable` at a `level`."""
+
+    name: str
+    variable: str
+    level: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoefficientRow:
+    """An estimate in a regression table. `se` and `p` are NaN where it has none.
+
+    `keep=` finds it by its `name` or its `term`, and `labels=` by its name or its `multiplicands`. A term of dummies
+    that is left out gets a row of Yes and No. A row that is not `is_usual` is shown only if `keep=` asks for it.
+    """
+
+    name: str
+    term: str
+    coef: float
+    se: float = math.nan
+    p: float = math.nan
+    multiplicands: tuple[Multiplicand, ...] = ()
+    is_dummy: bool = False
+    is_usual: bool = True
+
+
 def shortened(model: str) -> str:
     """The model's text, cut short to fit a title."""
     return model if len(model) < _LONGEST_MODEL else model[: _LONGEST_MODEL - len("...")] + "..."
@@ -147,13 +192,6 @@ class Description(ABC):
     def aggregates(self, level: float = 0.95) -> Aggregates | None:
         """The rows that stand for coefficients too many to read, as periods do for the cells of sunab()."""
         return None
-
-    def reported(self, column: str) -> list[Any]:
-        """A column of `fit.table()`, such as "term", "coef", "se" or "p", followed by that of any `aggregates`."""
-        averages = self.aggregates()
-        at_hand: dict[str, Any] = {"term": self.fit.terms, "coef": self.fit.coef}
-        own = at_hand[column] if column in at_hand else self.fit.table()[column]
-        return [*own, *(averages.table[column].tolist() if averages else ())]
 
     def coefficient_headings(self) -> dict[str, str]:
         """The printed heading of each column of `fit.table()` that is shown under another name."""
@@ -218,8 +256,54 @@ class Description(ABC):
         return dict.fromkeys(("adj_r2", "aic", "bic"), math.nan)
 
     def settings(self) -> dict[str, str]:
-        """Rows to go below the coefficients."""
+        """Rows of words to go below the coefficients."""
         return {}
+
+    def statistics(self) -> dict[str, Statistic]:
+        """The statistics that a regression table can show, in order, by their names in `stats=`."""
+        fit = self.fit
+        criteria = dict.fromkeys(_CRITERIA, math.nan) | self.criteria()
+        error = self.held_out_error()
+        return {
+            "n": Statistic("n", fit.n, formats.count),
+            "clusters": Statistic("clusters", math.nan),
+            "r2": Statistic("R-squared", fit.r2),
+            **{name: Statistic(_CRITERIA.get(name, name), value) for name, value in criteria.items()},
+            "mse": Statistic("held-out MSE", error.mse if error else math.nan),
+            "df_resid": Statistic("residual df", self.parts.estimate.df_resid, formats.count, is_usual=False),
+            "rss": Statistic("RSS", fit.rss, is_usual=False),
+        }
+
+    def coefficient_rows(self) -> list[CoefficientRow]:
+        """The estimates that a regression table can show, in order."""
+        fit = self.fit
+        names = fit.terms
+        errors = self.standard_errors()
+        se, p = (errors.values.tolist(), fit.table()["p"].tolist()) if errors else ([math.nan] * len(names),) * 2
+        coef = fit.coef.tolist()
+
+        def row(k: int, term: str, **details: Any) -> CoefficientRow:
+            return CoefficientRow(name=names[k], term=term, coef=coef[k], se=se[k], p=p[k], **details)
+
+        rows = [row(0, INTERCEPT)] if self.parts.has_intercept else []
+        averages = self.aggregates()
+        for term in TermStructure(self.parts.layout).terms:
+            if averages and np.array_equal(term.columns, averages.columns):
+                figures = zip(*(averages.table[name].tolist() for name in ("term", "coef", "se", "p")), strict=True)
+                rows += [CoefficientRow(name=name, term=term.name, coef=b, se=s, p=q) for name, b, s, q in figures]
+                continue
+            slowest_first = [
+                [
+                    Multiplicand(name, each.name, level)
+                    for name, level in zip(each.column_names(), each.labels, strict=True)
+                ]
+                for each in reversed(term.variables)
+            ]
+            rows += [
+                row(k, term.name, multiplicands=columns[::-1], is_dummy=term.cells > 0, is_usual=not term.is_large)
+                for k, columns in zip(self.parts.positions(term.columns).tolist(), product(*slowest_first), strict=True)
+            ]
+        return rows
 
     # The report.
 

@@ -196,7 +196,7 @@ def test_comparison_tests_the_effects():
     fits = [lw.ols(formula, rows) for formula in ("y ~ x", "y ~ x | worker", "y ~ x + z | worker + year")]
     dummies = [lw.ols(f"y ~ x{more}", rows) for more in ("", "+ factor(worker)", "+ z + factor(worker) + factor(year)")]
     close(lw.compare(*fits)["f"][1:], lw.compare(*dummies)["f"][1:])
-    assert re.search(r"year.* yes", str(lw.compare(*fits)))
+    assert re.search(r"year.* Yes", str(lw.compare(*fits)))
     assert "about zero" not in str(lw.compare(*fits))
     assert np.isnan(lw.compare(lw.ols("y ~ x | year", rows), fits[1])["f"]).all()
 

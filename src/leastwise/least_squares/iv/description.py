@@ -15,7 +15,7 @@ from leastwise.least_squares.description import FixedEffectsDescription, OLSDesc
 from leastwise.least_squares.iv.diagnostics import Diagnostic
 from leastwise.least_squares.iv.result import IVFit, IVParts
 from leastwise.model.covariance import DEFAULT_LEVEL
-from leastwise.model.description import FitCall
+from leastwise.model.description import FitCall, Statistic
 from leastwise.render.formats import degrees, number, p_value
 from leastwise.render.table import Table
 
@@ -129,6 +129,9 @@ class IVDescription(OLSDescription):
     def criteria(self) -> dict[str, float]:
         least = float(np.min([each.statistic for each in self.parts.diagnostics.first_stage]))
         return super().criteria() | {"first_stage_f": least}
+
+    def statistics(self) -> dict[str, Statistic]:
+        return super().statistics() | {"first_stage_f": Statistic("first-stage F", self.criteria()["first_stage_f"])}
 
     def settings(self) -> dict[str, str]:
         return {"instrumented": listing(self.parts.endogenous)} | super().settings()
