@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -16,13 +17,14 @@ from leastwise.core.fixed_effects.sums import add_moved, sums_by_level, with_spa
 from leastwise.core.grouping import NO_LEVEL, Codes, spans_of
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.design.layout import Layout
-from leastwise.design.spec import Role
-from leastwise.design.terms.absorbed import Levels, crossed_key
+from leastwise.design.spec import Role, Spec
+from leastwise.design.terms.absorbed import Levels, crossed_key, slope_variables
 from leastwise.errors import LeastwiseError
 from leastwise.formula.syntax import Name
 from leastwise.passes.audit import Audit
 from leastwise.passes.dataset import Piece
 from leastwise.passes.groups import Groups, concatenated
+from leastwise.passes.slope_sums import SlopeSums, pair_amounts
 from leastwise.sources import base
 from leastwise.sources.columns import Column, Labels
 
@@ -34,12 +36,16 @@ _FIRST_ROWS = 2048
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ByLevel:
-    """The (m, N) `sums` of w z in `coordinates`, and the `rows` of each level, counting any frequency weights."""
+    """The (m, N) `sums` of w z in `coordinates`, and the `rows` of each level, counting any frequency weights.
+
+    If any factor has `slopes`, the pairs' amounts are those of `pair_amounts`.
+    """
 
     levels: tuple[Levels, ...]
     coordinates: Coordinates
     sums: DD
     rows: Floats
+    slopes: SlopeSums | None = None
 
     @property
     def spans(self) -> list[slice]:
@@ -54,12 +60,20 @@ class LevelPart(_ByLevel):
 
     @staticmethod
     def of(
-        block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]], *, are_frequencies: bool
+        block: Block,
+        coordinates: Coordinates,
+        columns: Sequence[Sequence[Column]],
+        *,
+        are_frequencies: bool,
+        slope_counts: Sequence[int] = (),
     ) -> LevelPart:
-        """Sum a block by level. `columns` are each factor's, for the block's usable rows."""
+        """Sum a block by level. `columns` are each factor's, for the block's usable rows, with its slopes last."""
+        variables = list(map(slope_variables, columns, slope_counts))
+        if slope_counts:
+            columns = [each[: len(each) - count] for each, count in zip(columns, slope_counts, strict=True)]
         grouped = [_grouped(of_factor) for of_factor in columns]
         levels = tuple(of_factor for of_factor, _ in grouped)
-        count = _checked_count(levels, block.m)
+        count = _checked_count(levels, block.m, slope_counts)
         codes = np.empty((len(levels), block.n), np.int32)
         spans = spans_of(list(map(len, levels)))
         for row, (_, of_factor), span in zip(codes, grouped, spans, strict=True):
@@ -71,12 +85,19 @@ class LevelPart(_ByLevel):
             rows = sums.hi[ONES] / coordinates.scale_weights(1.0)
         else:
             rows = np.bincount(codes.ravel(), minlength=count).astype(np.float64)
-        amounts = amounts_of(weights, are_frequencies=are_frequencies) if len(codes) > 1 else None
+        slopes = SlopeSums.of(block, coordinates, variables, codes, rows, spans) if slope_counts else None
+        amounts = None
+        if slopes and len(codes) > 1:
+            exact = [each.exact() for of_factor in variables for each in of_factor]
+            weights = block.picked_weights()
+            amounts = pair_amounts(slope_counts, exact, weights, weights if are_frequencies else 1.0)
+        elif len(codes) > 1:
+            amounts = amounts_of(weights, are_frequencies=are_frequencies)
         pairs = tuple(
             Pairs(codes[one], codes[two], amounts).counted(spans[one], spans[two])
             for one, two in combinations(range(len(codes)), 2)
         )
-        return LevelPart(levels=levels, coordinates=coordinates, sums=sums, rows=rows, pairs=pairs)
+        return LevelPart(levels=levels, coordinates=coordinates, sums=sums, rows=rows, slopes=slopes, pairs=pairs)
 
     @property
     def size(self) -> int:
@@ -85,12 +106,20 @@ class LevelPart(_ByLevel):
     def take(self, columns: Ints) -> LevelPart:
         """The sums of these columns. As in `Gram.take`, a negative number stands for a column of zeros."""
         is_absent = columns < 0
-        sums = self.sums[columns]
-        sums[is_absent] = DD.of(0.0)
+
+        def taken(sums: DD) -> DD:
+            sums = sums[columns]
+            sums[is_absent] = DD.of(0.0)
+            return sums
+
         coordinates = self.coordinates.take(columns)
         coordinates.origin[is_absent] = 0.0
         coordinates.scale[is_absent] = 1.0
-        return replace(self, coordinates=coordinates, sums=sums)
+        return replace(self.mapped(taken), coordinates=coordinates)
+
+    def mapped(self, linear_map: Callable[[DD], DD]) -> LevelPart:
+        """The sums after a linear map of the columns."""
+        return replace(self, sums=linear_map(self.sums), slopes=self.slopes and self.slopes.mapped(linear_map))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,7 +130,14 @@ class LevelTotals(_ByLevel):
 
     def as_part(self) -> LevelPart:
         pairs = (self.table.pairs(),)
-        return LevelPart(levels=self.levels, coordinates=self.coordinates, sums=self.sums, rows=self.rows, pairs=pairs)
+        return LevelPart(
+            levels=self.levels,
+            coordinates=self.coordinates,
+            sums=self.sums,
+            rows=self.rows,
+            slopes=self.slopes,
+            pairs=pairs,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +150,12 @@ class LevelSums:
     def of(audited: Audit, layout: Layout, coordinates: Coordinates) -> LevelSums:
         """Sum the usable rows of a batch by level."""
         rows = audited.rows
-        are_frequencies = layout.spec.roles.weights_are_frequencies
         parts = []
         for start, block in rows.blocks_to_sum(layout, audited.usable):
             usable = slice(start, start + block.length) if block.rows is None else block.rows + start
             if block.n:
                 columns = [[column[usable] for column in of_factor] for of_factor in rows.absorbed]
-                parts.append(LevelPart.of(block, coordinates, columns, are_frequencies=are_frequencies))
+                parts.append(level_part(layout.spec, block, coordinates, columns))
         return LevelSums(tuple(parts))
 
     def __add__(self, other: LevelSums) -> LevelSums:
@@ -131,7 +166,9 @@ class LevelSums:
 
     def mapped(self, linear_map: Callable[[DD, Coordinates], DD]) -> LevelSums:
         """The sums after a linear map of the columns, which takes (m, N) sums and their coordinates."""
-        return LevelSums(tuple(replace(part, sums=linear_map(part.sums, part.coordinates)) for part in self.parts))
+        return LevelSums(
+            tuple(part.mapped(partial(_in_coordinates, linear_map, part.coordinates)) for part in self.parts)
+        )
 
     @property
     def is_worth_merging(self) -> bool:
@@ -146,7 +183,8 @@ class LevelSums:
         """Merge the parts, in O(parts' levels x columns + pairs)."""
         joined = [_joined([part.levels[k] for part in self.parts]) for k in range(len(self.parts[0].levels))]
         levels = tuple(of_factor for of_factor, _ in joined)
-        count = _checked_count(levels, len(coordinates.origin))
+        slopes = self.parts[0].slopes
+        count = _checked_count(levels, len(coordinates.origin), slopes.counts if slopes else ())
         spans = spans_of(list(map(len, levels)))
         renumbered = []
         for k, part in enumerate(self.parts):
@@ -155,6 +193,16 @@ class LevelSums:
                 numbers[old] = codes[k] + new.start
             renumbered.append((part, numbers))
         return totals_of(levels, coordinates, count, renumbered)
+
+
+def level_part(spec: Spec, block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]]) -> LevelPart:
+    """`LevelPart.of`, with the weights and slopes of a spec."""
+    are_frequencies = spec.roles.weights_are_frequencies
+    return LevelPart.of(block, coordinates, columns, are_frequencies=are_frequencies, slope_counts=spec.slope_counts)
+
+
+def _in_coordinates(linear_map: Callable[[DD, Coordinates], DD], coordinates: Coordinates, sums: DD) -> DD:
+    return linear_map(sums, coordinates)
 
 
 def totals_of(
@@ -167,7 +215,9 @@ def totals_of(
         add_moved(sums, coordinates, part.sums, part.coordinates, numbers)
         rows[numbers] += part.rows
     table = PairTable.of(count, [(pairs, numbers) for part, numbers in renumbered for pairs in part.pairs])
-    return LevelTotals(levels=levels, coordinates=coordinates, sums=sums, rows=rows[:count], table=table)
+    with_slopes = [(part.slopes, part.coordinates, numbers) for part, numbers in renumbered if part.slopes]
+    slopes = SlopeSums.total(coordinates, count, with_slopes) if with_slopes else None
+    return LevelTotals(levels=levels, coordinates=coordinates, sums=sums, rows=rows[:count], slopes=slopes, table=table)
 
 
 def _grouped(columns: Sequence[Column]) -> tuple[Levels, Ints]:
@@ -201,13 +251,14 @@ def _in_order(column: Column) -> Column:
     return Labels(positions[column.codes], tuple(column.levels[code] for code in used))
 
 
-def _checked_count(levels: Sequence[Levels], columns: int) -> int:
+def _checked_count(levels: Sequence[Levels], columns: int, slope_counts: Sequence[int]) -> int:
     count = sum(map(len, levels))
+    columns *= 1 + sum(slope_counts)
     if count * columns > MAX_LEVEL_CELLS:
         raise LeastwiseError(
             f"The absorbed factors have at least {count:,} levels, and each keeps {columns:,} sums, one for each "
-            f"column. The limit is {MAX_LEVEL_CELLS:,} sums. Absorb the factors that are before the '|' too, or use "
-            "fewer terms."
+            f"column{' and slope' if slope_counts else ''}. The limit is {MAX_LEVEL_CELLS:,} sums. "
+            "Absorb the factors that are before the '|' too, or use fewer terms."
         )
     return count
 

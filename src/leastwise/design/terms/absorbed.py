@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,11 +18,24 @@ from leastwise.design.terms.numeric import NumericTerm, untrained_scales
 from leastwise.design.terms.registry import Expansion, UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Chain, Dot, Name, Node, is_text, names_in, show, walk
+from leastwise.formula.syntax import (
+    SLOPES_OF,
+    Call,
+    Chain,
+    Dot,
+    Name,
+    Node,
+    is_comparison,
+    is_text,
+    names_in,
+    show,
+    walk,
+)
 from leastwise.sources.columns import Column, Labels, Numbers
 from leastwise.sources.levels import LevelIndex, as_decimals, as_labels, distinct_numbers, entry_levels
 
 MAX_FACTORS = 20
+MAX_SLOPES = 10  # of all the factors together
 
 _SPARSEST_TABLE = 16  # entries for each value, in a table that whole numbers index
 _SMALL_TABLE = 2**16
@@ -34,14 +47,21 @@ class AbsorbedFactor:
     """A factor whose fixed effects are absorbed, rather than fitted as dummies.
 
     It has a level for each combination of the values of its `expressions`: one for firm, and two for region:year.
+    Each level also has a coefficient for each of the `slopes`, as in firm[year].
     """
 
     name: str
     expressions: tuple[Node, ...]
+    slopes: tuple[Node, ...] = ()
 
     @property
     def inputs(self) -> list[str]:
-        return [name for expression in self.expressions for name in names_in(expression)]
+        return [name for expression in (*self.expressions, *self.slopes) for name in names_in(expression)]
+
+    @property
+    def bare_name(self) -> str:
+        """Its name without the slopes."""
+        return ":".join(map(show, self.expressions)) if self.slopes else self.name
 
     @property
     def is_column(self) -> bool:
@@ -49,7 +69,13 @@ class AbsorbedFactor:
         return len(self.expressions) == 1 and isinstance(self.expressions[0], Name)
 
     def evaluate(self, scope: Scope) -> list[Column]:
-        return [_evaluated(expression, scope) for expression in self.expressions]
+        """The columns whose values make a row's level, and then the slope variables."""
+        return [*(_evaluated(expression, scope) for expression in self.expressions), *map(scope.numbers, self.slopes)]
+
+
+def slope_variables(columns: Sequence[Column], count: int) -> list[Numbers]:
+    """The `count` slope variables among a factor's evaluated columns."""
+    return cast(list[Numbers], columns[len(columns) - count :])
 
 
 def _evaluated(expression: Node, scope: Scope) -> Column:
@@ -68,15 +94,68 @@ def absorbed_factors(node: Node | None) -> tuple[AbsorbedFactor, ...]:
     for part in walk(node):
         _refuse_other_syntax(part)
     expansion = Expansion(dot=())
-    factors = {}
-    for term in expansion.terms(node):
-        expressions = tuple(dict.fromkeys(_expression_of(expansion.variables[k]) for k in sorted(term)))
-        factors[expressions] = AbsorbedFactor(":".join(map(show, expressions)), expressions)
+
+    def crossings(node: Node) -> list[tuple[Node, ...]]:
+        terms = expansion.terms(node)
+        return [tuple(dict.fromkeys(_expression_of(expansion.variables[k]) for k in sorted(term))) for term in terms]
+
+    slopes: dict[tuple[Node, ...], list[Node]] = {each: [] for each in crossings(_without_slopes(node))}
+    for part in walk(node):
+        if isinstance(part, Call) and part.function == SLOPES_OF:
+            for expressions in slopes.keys() & crossings(part.arguments[0]):
+                slopes[expressions] += map(_checked_slope, part.arguments[1:])
+    factors = [_factor(expressions, tuple(dict.fromkeys(own))) for expressions, own in slopes.items()]
     if not factors:
         raise LeastwiseError("The formula names no factor after its '|'. Name one, as in y ~ x | firm, or remove it.")
     if len(factors) > MAX_FACTORS:
         raise LeastwiseError(f"The formula absorbs {len(factors)} factors, over the limit of {MAX_FACTORS}. Use fewer.")
-    return tuple(factors.values())
+    if (count := sum(len(factor.slopes) for factor in factors)) > MAX_SLOPES:
+        raise LeastwiseError(f"The formula absorbs {count} slopes, over the limit of {MAX_SLOPES}. Use fewer.")
+    return tuple(factors)
+
+
+def _factor(expressions: tuple[Node, ...], slopes: tuple[Node, ...]) -> AbsorbedFactor:
+    brackets = f"[{', '.join(map(show, slopes))}]" if slopes else ""
+    return AbsorbedFactor(":".join(map(show, expressions)) + brackets, expressions, slopes)
+
+
+def _without_slopes(node: Node) -> Node:
+    """The part after the | with each factor's brackets taken off."""
+    if isinstance(node, Call) and node.function == SLOPES_OF:
+        return node.arguments[0]
+    if not isinstance(node, Chain):
+        return node
+    bare = Chain(_without_slopes(node.first), tuple((sign, _without_slopes(each)) for sign, each in node.rest))
+    if bare != node and any(sign != "+" for sign, _ in node.rest):
+        raise LeastwiseError(
+            f"{quoted(show(node))} does not say which factors have slopes. Join them with +, as in a + a:b[t]."
+        )
+    return bare
+
+
+def _checked_slope(node: Node) -> Node:
+    """The expression of a slope variable, which must be one number for each row, from that row alone."""
+    if isinstance(node, Chain) and node.rest[0][0] in ("+", ":"):
+        raise LeastwiseError(
+            f"The absorbed slope {quoted(show(node))} is ambiguous. Part several slopes with commas, as in firm[a, b], "
+            "and put arithmetic inside I()."
+        )
+    expansion = Expansion(dot=())
+    expansion.terms(as_term(node))
+    kinds = [type(variable) for variable in expansion.variables]
+    is_a_number = kinds in ([UndecidedTerm], [NumericTerm]) or is_comparison(node)
+    if not is_a_number or is_text(node) or any(untrained_scales(node)):
+        raise LeastwiseError(
+            f"{quoted(show(node))} cannot be an absorbed slope, which is a numeric column or arithmetic on such. "
+            "For a curve, list its powers, as in firm[t, I(t^2)]. For a category, cross the factors, as in firm:g."
+        )
+    return node
+
+
+def as_term(slope: Node) -> Node:
+    """A slope variable as it is written among the terms, where arithmetic needs I()."""
+    is_function = isinstance(slope, Call) and slope.function[:1].isalpha()
+    return slope if is_function or isinstance(slope, Name) else Call("I", (slope,))
 
 
 def _refuse_other_syntax(node: Node) -> None:
@@ -122,8 +201,8 @@ class Levels:
         return spelt[0] if len(spelt) == 1 else list(map(":".join, zip(*spelt, strict=True)))
 
     def find(self, columns: Sequence[Column], first: int) -> Codes:
-        """The number of each row's level, counting from `first`, or NO_LEVEL."""
-        codes = self._index.find(columns)
+        """The number of each row's level, counting from `first`, or NO_LEVEL. Slope variables may follow."""
+        codes = self._index.find(columns[: len(self.columns)])
         if codes.min(initial=0) == NO_LEVEL:
             return np.where(codes == NO_LEVEL, codes, codes + first)
         codes += first

@@ -1,5 +1,6 @@
 """Fixed effects, which are absorbed and not given columns.
 
-Start at `within_estimator`. `conjugate_gradients` solves for the effects, `rank` counts them, and `held_out`
-cross-validates. The kernels are in `core.fixed_effects`, and `design.fixed_effects` applies fitted effects to rows.
+Start at `within_estimator`. `equations` forms those of the effects and any absorbed slopes, `conjugate_gradients`
+solves them, `rank` counts the effects, and `held_out` cross-validates. The kernels are in `core.fixed_effects`, and
+`design.fixed_effects` applies fitted effects to rows.
 """

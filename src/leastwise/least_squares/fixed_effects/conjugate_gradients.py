@@ -182,7 +182,7 @@ class SchurComplement:
         columns = np.empty(most_entries + self.size, np.int32)
         values = np.empty(len(columns))
         by_column = (column_starts, shares.indices.astype(np.int32, copy=False), shares.data)
-        row = np.full(self.size, -1.0)
+        row = np.full(self.size, -np.inf)
         if not schur.explained_rows(ends[1:], columns, values, *by_column, *self._pairs, self.eliminated, row):
             return None
         return sparse.csr_array((values[: ends[-1]], columns[: ends[-1]], ends), shape=(len(ends) - 1, self.size))

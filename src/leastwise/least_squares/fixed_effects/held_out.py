@@ -72,7 +72,8 @@ class _Refit:
         rows = np.flatnonzero(is_seen)
         block = block.only(rows)
         if block.n:
-            block = self.effects.taken_out_of(Block.stacked([block]), codes[:, is_seen])
+            seen = [[column[rows] for column in each] for each in levels] if self.effects.slopes else []
+            block = self.effects.taken_out_of(Block.stacked([block]), codes[:, is_seen], seen)
             assert block.taken_out
             is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.non_estimable(block))
             rows = rows[is_determined]
@@ -155,7 +156,7 @@ def _cells(layout: Layout) -> int:
     rows = int(layout.effects.rows.sum()) // len(sizes)
     pairs = sum(min(size * other, rows) for k, size in enumerate(sizes) for other in sizes[:k])
     columns = len(layout.effects.values.hi)
-    return (sum(sizes) + columns) * columns + pairs
+    return ((sum(sizes) + columns) * columns + pairs) * (1 + sum(layout.spec.slope_counts))
 
 
 def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:

@@ -5,6 +5,10 @@ factors' levels gives one: add to one factor's effects there, and take as much f
 are no others (Abowd, Creecy and Kramarz, 2002). With more, those along a spanning tree of the factors are independent,
 and so bound the rank. A random null vector then shows whether they are all. Any further ones are counted by factoring
 the effects' equations, or failing that from more random null vectors.
+
+Absorbed slopes add their number to the bound, and may add dependences: under firm[year] + year, a trend that all the
+firms share is also a change in the years' effects. Random null vectors count those, since the pivots of a factorisation
+are too rough to.
 """
 
 from __future__ import annotations
@@ -39,10 +43,12 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.absorbed import Levels
 from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, SchurComplement
+from leastwise.least_squares.fixed_effects.equations import Equations
 from leastwise.passes.audit import Counts
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.passes.level_sums import LevelPart, LevelSums, LevelTotals, totals_of
+from leastwise.passes.level_sums import LevelSums, LevelTotals, level_part, totals_of
+from leastwise.passes.slope_sums import pair_amounts
 from leastwise.sources.columns import Column
 
 MOST_PROBED = 256  # further dependences that are counted without a factor,
@@ -67,8 +73,11 @@ class Rank:
     components: Ints
 
 
-def rank_of(table: PairTable, spans: list[slice], rows: Floats, null_vector: Floats) -> Rank:
-    """Find the rank of the dummies. `rows` counts those of each level, and `null_vector` is a random one."""
+def rank_of(totals: LevelTotals, equations: Equations, null_vector: Floats) -> Rank:
+    """Find the rank of D. `null_vector` is a random one, over the columns of the `equations`."""
+    table = totals.table
+    spans = totals.spans
+    rows = totals.rows
     labels: dict[tuple[int, int], Codes] = {}  # by (factor, other): its levels' components with that other
     components = np.zeros((len(spans), len(spans)), np.int64)
     for pair in combinations(range(len(spans)), 2):
@@ -77,10 +86,14 @@ def rank_of(table: PairTable, spans: list[slice], rows: Floats, null_vector: Flo
         components[earlier, later] = labels[later, earlier].max() + 1
     components += components.T
     tree = maximum_spanning_tree(components)
-    bound = len(rows) - sum(int(components[edge]) for edge in tree)
-    beyond_tree = partial(_beyond_tree, tree, labels, spans)
-    if len(tree) <= 1 or np.abs(beyond_tree(null_vector)).max() <= NULL_TOLERANCE * (1 + np.abs(null_vector).max()):
+    bound = len(rows) - sum(int(components[edge]) for edge in tree) + equations.slope_count
+    beyond_tree = partial(_beyond_tree, tree, labels, equations.ones)
+    is_settled = len(tree) <= (0 if totals.slopes else 1)
+    if is_settled or np.abs(beyond_tree(null_vector)).max() <= NULL_TOLERANCE * (1 + np.abs(null_vector).max()):
         return Rank(value=bound, is_exact=True, components=components)
+    if totals.slopes:
+        further, are_all = _further_dependences(equations.system, beyond_tree, equations.roughness)
+        return Rank(value=bound - further, is_exact=are_all, components=components)
 
     # The rank does not depend on the weights, and without them a zero is easier to tell from a small number.
     eliminated = next(span.stop for span in spans if not span.start)
@@ -108,10 +121,12 @@ def _beyond_tree(
     return left
 
 
-def _further_dependences(system: SchurComplement, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
+def _further_dependences(
+    system: SchurComplement, beyond_tree: Callable[[Floats], Floats], roughness: float = 1.0
+) -> tuple[int, bool]:
     """Count the dependences beyond the tree's, and say whether that is all. Enough random null vectors span them."""
     count = len(system.weights.hi)
-    norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.eliminated].sum()))
+    norms = np.full(_PROBES, roughness * np.sqrt(system.weights.hi[: system.eliminated].sum()))
     random = np.random.default_rng(0)
     basis = np.empty((0, count))
     while len(basis) < MOST_PROBED and basis.size < _MOST_CELLS:
@@ -148,15 +163,24 @@ def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
     """
     if not (totals.rows == 1).any():
         return Kept(gram, totals, singletons=0)
-    singletons = remove_singletons(totals.sums, totals.rows, totals.table, totals.spans)
+    slopes = totals.slopes
+    sums = slopes.stacked_under(totals.sums) if slopes else totals.sums
+    singletons = remove_singletons(sums, totals.rows, totals.table, totals.spans)
     if not totals.rows.any():
         raise LeastwiseError(
             f"Every row is alone in its level of {listing(factor.name for factor in spec.absorbed)}, or is once other "
             "such rows are dropped, so the effects leave nothing to fit. Absorb categories that rows share, and put "
             "a measurement before the '|'."
         )
+    variables = []
+    if slopes:
+        plain, left = slopes.unstacked(sums)
+        totals = replace(totals, sums=plain, slopes=replace(left, former_squares=slopes.squares.hi))
+        values, of_singletons = slopes.unstacked(singletons.values)
+        singletons = replace(singletons, values=values)
+        variables = [each[ONES] / values[ONES] for each in of_singletons.sums]
     rows = _as_block(singletons, gram)
-    return Kept(_gram_without(gram, rows), _totals_without(totals, singletons, rows), singletons=rows.n)
+    return Kept(_gram_without(gram, rows), _totals_without(totals, singletons, rows, variables), singletons=rows.n)
 
 
 def with_digits_restored(layout: Layout, kept: Kept, rows: Dataset | None) -> Kept:
@@ -209,7 +233,7 @@ def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) ->
     block = Block.stacked([block])
     gram = gram_of(block, exact=True)
     assert gram  # since that of all the rows was finite
-    by_level = LevelPart.of(block, gram.coordinates, levels, are_frequencies=layout.spec.roles.weights_are_frequencies)
+    by_level = level_part(layout.spec, block, gram.coordinates, levels)
     return Grams(layout, {ALL_ROWS: gram}, Counts(read=block.n), by_level=LevelSums((by_level,)))
 
 
@@ -247,17 +271,26 @@ def _gram_without(gram: Gram, rows: Block) -> Gram:
     )
 
 
-def _totals_without(totals: LevelTotals, singletons: Singletons, rows: Block) -> LevelTotals:
-    """The totals less the singletons' pairs and the levels left empty. The sums have lost those rows already."""
+def _totals_without(totals: LevelTotals, singletons: Singletons, rows: Block, variables: list[DD]) -> LevelTotals:
+    """The totals less the singletons' pairs and the levels left empty. The sums have lost those rows already.
+
+    `variables` has the singletons' slope variables.
+    """
     kept = [np.flatnonzero(totals.rows[span]) for span in totals.spans]
     numbers = np.full(len(totals.rows), NO_LEVEL, np.int32)
     for each, old, new in zip(kept, totals.spans, spans_of(list(map(len, kept))), strict=True):
         numbers[each + old.start] = np.arange(new.start, new.stop)
     amounts = amounts_of(-rows.picked_weights(), are_frequencies=len(totals.table.amounts) != WITH_PRECISIONS)
+    if totals.slopes:
+        amounts = pair_amounts(totals.slopes.counts, variables, -rows.picked_weights(), -1.0)
     assert amounts is not None
     amounts[ROWS] = -1.0
     part = totals.as_part()
     lost = tuple(Pairs(first, second, amounts) for first, second in combinations(singletons.codes, 2))
     levels = tuple(each[chosen] for each, chosen in zip(totals.levels, kept, strict=True))
     count = sum(map(len, kept))
-    return totals_of(levels, totals.coordinates, count, [(replace(part, pairs=part.pairs + lost), numbers)])
+    left = totals_of(levels, totals.coordinates, count, [(replace(part, pairs=part.pairs + lost), numbers)])
+    if not (left.slopes and totals.slopes and totals.slopes.former_squares is not None):
+        return left
+    former = totals.slopes.former_squares[:, np.argsort(numbers)[len(numbers) - count :]]
+    return replace(left, slopes=replace(left.slopes, former_squares=former))

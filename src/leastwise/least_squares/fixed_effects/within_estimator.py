@@ -17,18 +17,19 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.coordinates import DATA_COLUMNS, ONES, RESPONSE, X_COLUMNS
 from leastwise.core.dd import DD
-from leastwise.core.fixed_effects.pairs import PairTable
 from leastwise.core.fixed_effects.sums import lower_products, to_user_units, zeros
 from leastwise.core.gram import EXACT_NOISE, FLOAT64_CANCELLATION, Gram
 from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import LDL, NormalEquations
+from leastwise.design.absorbed_slopes import LevelSlopes
 from leastwise.design.fixed_effects import NULL_TOLERANCE, FixedEffects
 from leastwise.design.layout import Layout
 from leastwise.design.terms.absorbed import Levels
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import LeastSquares, estimate_of, rereading
-from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, SchurComplement
+from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver
+from leastwise.least_squares.fixed_effects.equations import Equations
 from leastwise.least_squares.fixed_effects.rank import Kept, rank_of, sums_of, with_digits_restored, without_singletons
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.first_pass import is_small
@@ -47,36 +48,34 @@ _LEVEL_NOISE = 4  # times an exact Gram's error, which allows for the rounding o
 class Within:
     """The cross-products of the columns after the within transformation, in the Gram's coordinates.
 
-    `products` and `error` are as in a Gram, with nothing left of the ones. `effects` is (m, N), with a random null
-    vector of the dummies in the place of the ones.
+    `products` and `error` are as in a Gram, with nothing left of the ones. `effects` solve the `equations`, with
+    a random null vector of D in the place of the ones.
     """
 
     products: DD
     error: Floats
     effects: DD
-    weights: DD
+    equations: Equations
 
 
 def within(gram: Gram, totals: LevelTotals) -> Within:
-    """Project the fixed effects out of a Gram. It zeroes the weights in the `totals`' sums."""
-    sums = totals.sums
-    weights = sums[ONES].copy()
-    sums[ONES] = DD.of(0.0)
-    taken = max(map(len, totals.levels))
-    system = SchurComplement(table=_scaled(totals.table, gram), weights=weights, eliminated=taken)
+    """Project the fixed effects out of a Gram. It may zero the weights in the `totals`' sums."""
+    equations = Equations.of(totals)
+    system = equations.system
+    sums = equations.sums
     effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the solver's threads then fetch
-    if len(totals.levels) > 2:  # noqa: PLR2004  the components of two factors give the whole null space
-        effects.hi[ONES, taken:] = np.random.default_rng(0).standard_normal(system.size)
-    solver = EffectsSolver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE))
+    if len(totals.levels) > 2 or (totals.slopes and system.size):  # noqa: PLR2004  or components give the null space
+        effects.hi[ONES, system.eliminated :] = equations.random_effects()
+    solver = EffectsSolver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE) * equations.roughness)
     with one_blas_thread():
         solver.solve()
         products = _products(gram, solver)
         if system.size and not _is_accurate_enough(gram, solver, products):
             solver.refine()
             products = _products(gram, solver)
-    error = _LEVEL_NOISE * gram.error + solver.errors
+    error = _LEVEL_NOISE * gram.error + solver.errors + math.sqrt(EXACT_NOISE) * equations.term_norms(effects.hi)
     error[ONES] = 0.0
-    return Within(products=products, error=error, effects=effects, weights=weights)
+    return Within(products=products, error=error, effects=effects, equations=equations)
 
 
 def _products(gram: Gram, solver: EffectsSolver) -> DD:
@@ -102,13 +101,6 @@ def _is_accurate_enough(gram: Gram, solver: EffectsSolver, products: DD) -> bool
     norms = np.sqrt(lower.diagonal())
     weakest = math.sqrt(max(np.linalg.eigvalsh(lower / norms / norms[:, None])[0], 0.0))
     return bool((solver.errors[DATA_COLUMNS] <= _ACCURATE_ENOUGH * weakest * norms).all())
-
-
-def _scaled(table: PairTable, gram: Gram) -> PairTable:
-    """The table with its weights in the Gram's coordinates."""
-    if gram.coordinates.weight_scale == 1:
-        return table
-    return PairTable(table.starts, table.partners, gram.coordinates.scale_weights(table.amounts))
 
 
 def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singletons: bool = False) -> LeastSquares:
@@ -180,50 +172,71 @@ def _fixed_effects(gram: Gram, totals: LevelTotals, demeaned: Within, problem: N
     spans = totals.spans
     count = len(totals.rows)
     largest = next(span for span in spans if not span.start)
-    rank = rank_of(totals.table, spans, totals.rows, demeaned.effects.hi[ONES])
+    equations = demeaned.equations
+    rank = rank_of(totals, equations, demeaned.effects.hi[ONES])
     groups = np.zeros(count, np.int32)
     if len(spans) > 1:
         groups = np.concatenate(totals.table.components(largest, slice(largest.stop, count)))
     absorbed = np.flatnonzero(problem.skip[X_COLUMNS]) + X_COLUMNS.start
     to_user_units(demeaned.effects, gram.coordinates, with_origin=largest)
+    weights = equations.of_levels(equations.system.weights).hi
     return FixedEffects(
         levels=totals.levels,
-        values=demeaned.effects,
-        weights=demeaned.weights.hi / gram.coordinates.weight_scale / gram.coordinates.weight_scale,
+        values=equations.of_levels(demeaned.effects),
+        slopes=equations.slopes(demeaned.effects, gram.coordinates),
+        weights=weights / gram.coordinates.weight_scale / gram.coordinates.weight_scale,
         rows=totals.rows,
         groups=groups,
         components=rank.components,
         rank=rank.value,
         is_rank_exact=rank.is_exact,
         needs_double_double=True,
-        constant_within={j: _absorbing_factor(j, gram, totals, demeaned, problem) for j in absorbed.tolist()},
+        constant_within={j: _absorbing_factor(j, gram, equations, problem) for j in absorbed.tolist()},
     )
 
 
-def _absorbing_factor(
-    j: int, gram: Gram, totals: LevelTotals, demeaned: Within, problem: NormalEquations
-) -> int | None:
+def _absorbing_factor(j: int, gram: Gram, equations: Equations, problem: NormalEquations) -> int | None:
     """The smallest factor that alone leaves nothing of column j: G_jj - sum(T^2 / weight) is zero."""
     floor = (problem.error[j] + problem.rounding[j]) ** 2
-    for factor, span in sorted(enumerate(totals.spans), key=lambda item: -item[1].start):
-        sums = totals.sums[j : j + 1, span].copy()
-        if (gram.products[j, j] - lower_products(sums / demeaned.weights[span], sums)[0, 0]).hi <= floor:
+    for factor, span in sorted(enumerate(equations.columns), key=lambda item: -item[1].start):
+        sums = equations.sums[j : j + 1, span].copy()
+        if (gram.products[j, j] - lower_products(sums / equations.system.weights[span], sums)[0, 0]).hi <= floor:
             return factor
     return None
 
 
 def _cancels(gram: Gram, effects: FixedEffects, factor: LDL) -> bool:
     """Whether the remainder of some column, or of y, is far smaller than the values and effects that make it."""
-    values = effects.values.hi
-    sizes = np.maximum(-gram.low, gram.high) + len(effects.levels) * np.maximum(-values.min(axis=1), values.max(axis=1))
+    sizes = np.maximum(-gram.low, gram.high)
+    counted = [
+        (len(effects.levels), effects.values.hi),
+        *((each.count, each.values.hi) for each in effects.slopes.values()),
+    ]
+    for count, values in counted:
+        sizes = sizes + count * np.maximum(-values.min(axis=1), values.max(axis=1))
     addends = np.abs(factor.basis.hi) @ (sizes * gram.coordinates.scale) * math.sqrt(gram.products.hi[ONES, ONES])
     return bool((addends > FLOAT64_CANCELLATION * np.sqrt(factor.pivots))[ONES + 1 :].any())
 
 
+def nested_rank(estimate: Estimate, rows: CodedDataset, others: Sequence[int], *, with_slopes: bool) -> int:
+    """What the absorbed factors add to the rank of the `others` among them, by their slopes too if `with_slopes`."""
+    effects = rows.layout.effects
+    assert effects
+    if len(others) == len(effects.levels):
+        return 0
+
+    def rank_of_dummies(factors: Sequence[int]) -> int:
+        return effects.rank_of_only(factors) or counted_rank(rows, factors)
+
+    if effects.slopes and not with_slopes:
+        return rank_of_dummies(range(len(effects.levels))) - rank_of_dummies(others)
+    return max(estimate.absorbed_rank - rank_of_dummies(others) - effects.slope_count(others), 0)
+
+
 def counted_rank(rows: CodedDataset, factors: Sequence[int]) -> int:
-    """The rank of the dummies of these absorbed `factors` alone, on the fitted rows. It takes one more pass."""
+    """The rank of the dummies of these absorbed `factors` alone, without slopes, on the fitted rows, by one pass."""
     spec = rows.layout.spec
-    absorbed = tuple(spec.absorbed[factor] for factor in factors)
+    absorbed = tuple(replace(spec.absorbed[factor], slopes=()) for factor in factors)
     layout = replace(rows.layout, spec=replace(spec, absorbed=absorbed), effects=None)
     summed = rows.reduce(partial(_sums_by, layout, factors))
     assert summed
@@ -233,22 +246,29 @@ def counted_rank(rows: CodedDataset, factors: Sequence[int]) -> int:
 def _sums_by(layout: Layout, factors: Sequence[int], piece: Piece) -> Grams | None:
     if not piece.block.n:
         return None
-    levels = [[piece.usable(column) for column in piece.rows.absorbed[factor]] for factor in factors]
+    levels = [
+        [piece.usable(column) for column in piece.rows.absorbed[factor][: len(each.expressions)]]
+        for factor, each in zip(factors, layout.spec.absorbed, strict=True)
+    ]
     return sums_of(layout, piece.block.original, levels)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FactorEffects:
-    """One factor's effects, with an entry for each level in display order. The connected `groups` count from 1."""
+    """One factor's effects, with an entry for each level in display order. The connected `groups` count from 1.
+
+    `slopes` has a row for each slope variable, with NaN where it is aliased. The effects are where those are all 0.
+    """
 
     names: list[str]
     values: Floats
+    slopes: Floats
     rows: Ints
     groups: Ints
 
 
-def net_effects(estimate: Estimate, effects: FixedEffects) -> DD:
-    """The effect of each of the N levels, A_y - A_X b, before any is chosen as a baseline."""
+def net_effects(estimate: Estimate, effects: FixedEffects | LevelSlopes) -> DD:
+    """The effect of each of the N levels, or each slope, A_y - A_X b, before any is chosen as a baseline."""
     scale = estimate.coordinates.scale
     combination = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0)) * (
         scale / scale[RESPONSE]
@@ -265,6 +285,11 @@ def level_effects(estimate: Estimate, effects: FixedEffects) -> list[FactorEffec
     first factor takes up the rest, the intercept included.
     """
     values = net_effects(estimate, effects)
+    slopes = [np.empty((0, len(levels))) for levels in effects.levels]
+    for factor, each in effects.slopes.items():
+        written = each.as_written(net_effects(estimate, each))
+        values[effects.spans[factor]] = values[effects.spans[factor]] + written[ONES]
+        slopes[factor] = np.where(each.weights.reshape(each.count, -1) > 0, written.hi[ONES + 1 :], np.nan)
     orders = [_shown_order(levels) for levels in effects.levels]
     numbers = [order + span.start for order, span in zip(orders, effects.spans, strict=True)]
     groups = _by_first_appearance(effects.groups, numbers[0])
@@ -276,10 +301,11 @@ def level_effects(estimate: Estimate, effects: FixedEffects) -> list[FactorEffec
         FactorEffects(
             names=levels[order].names(),
             values=values.hi[positions],
+            slopes=own[:, order],
             rows=effects.rows[positions].astype(np.int64),
             groups=groups[positions] + 1,
         )
-        for levels, order, positions in zip(effects.levels, orders, numbers, strict=True)
+        for levels, order, positions, own in zip(effects.levels, orders, numbers, slopes, strict=True)
     ]
 
 

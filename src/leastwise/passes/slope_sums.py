@@ -1,0 +1,203 @@
+"""The further sums by level and by pair of levels that absorbed slopes need.
+
+V = [1 t_1 ... t_P] holds the ones and then each factor's slope variables. They are summed as they stand, about zero, in
+double-double. Centring them later therefore leaves some 20 digits of a year or a date.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, combinations, combinations_with_replacement, pairwise, product
+
+import numpy as np
+
+from leastwise.core import dd
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import ONES, Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.fixed_effects.pairs import ROWS
+from leastwise.core.fixed_effects.sums import add_moved, zeros
+from leastwise.core.grouping import Codes, rows_by_code
+from leastwise.core.jit import Bools, Floats, Ints, kernel
+from leastwise.core.simd import as_input
+from leastwise.sources.columns import Numbers
+
+_TILE = 1024  # rows
+_FEW_ROWS = 64  # of a level, whose low parts add up in float64 without rounding of note
+
+Product = tuple[int, int]  # two columns of V, the earlier first
+
+
+def variables_of(counts: Sequence[int]) -> list[list[int]]:
+    """Each factor's columns of V, the ones first, given its count of slopes."""
+    return [[ONES, *range(start, stop)] for start, stop in pairwise(accumulate(counts, initial=ONES + 1))]
+
+
+def level_products(counts: Sequence[int]) -> list[Product]:
+    """The products that are summed by level: those of two slope variables of one factor."""
+    return [pair for own in variables_of(counts) for pair in combinations_with_replacement(own[1:], 2)]
+
+
+def pair_products(counts: Sequence[int]) -> list[Product]:
+    """The products that are summed by pair of levels: those of one factor's columns with another's, the ones first."""
+    crossed = (product(one, two) for one, two in combinations(variables_of(counts), 2))
+    return sorted({(min(pair), max(pair)) for pairs in crossed for pair in pairs})
+
+
+@dataclass(frozen=True, eq=False)
+class SlopeSums:
+    """For each of the N levels, the (m, N) `sums` of w t z for each t, and the `squares`, of w t t' in the order of
+    `level_products`. `counts` has each factor's number of slopes.
+
+    Every level has the sums of every variable, since a singleton's are what its other levels must lose. Those levels
+    keep their rounding, so then `former_squares` has the squares as they were.
+    """
+
+    counts: tuple[int, ...]
+    sums: tuple[DD, ...]
+    squares: DD
+    former_squares: Floats | None = None
+
+    @staticmethod
+    def of(
+        block: Block,
+        coordinates: Coordinates,
+        slopes: Sequence[Sequence[Numbers]],
+        codes: Codes,
+        rows: Floats,
+        spans: Sequence[slice],
+    ) -> SlopeSums:
+        """Sum a block as `sums_by_level` does. `slopes` has each factor's variables, and `rows` counts each level's."""
+        counts = tuple(map(len, slopes))
+        variables = [_parts(each) for of_factor in slopes for each in of_factor]
+        weights = None if block.weights is None else coordinates.scale_weights(block.picked(block.weights))
+        weighted = variables if weights is None else [_parts(each.exact() * weights) for own in slopes for each in own]
+        are_small = np.array([rows[span].max() <= _FEW_ROWS for span in spans])
+        tile = np.empty((2, _TILE))
+
+        def add(total: DD, codes: Codes, wt: DD, x: DD, origin: float = 0.0, scale: float = 1.0) -> None:
+            _add_rows(total.hi, total.lo, codes, are_small, wt.hi, wt.lo, x.hi, x.lo, origin, scale, tile)
+
+        sums = tuple(zeros(block.m, len(rows)) for _ in variables)
+        for total, wt in zip(sums, weighted, strict=True):
+            add(total[ONES], codes, wt, DD(as_input(None), as_input(None)))
+            for span, part in zip(block.spans(), block.picked_parts(), strict=True):
+                if isinstance(part, DenseColumns):
+                    for k, j in enumerate(range(span.start, span.stop)):
+                        x = DD(as_input(part.hi[:, k]), as_input(None if part.lo is None else part.lo[:, k]))
+                        add(total[j], codes, wt, x, coordinates.origin[j], coordinates.scale[j])
+                    continue
+                stored = part.sparse()
+                values = DD(stored.hi, as_input(stored.lo))
+                row_numbers = stored.row_numbers()
+                for j, cells in enumerate(rows_by_code(stored.columns, part.width), span.start):
+                    at = row_numbers[cells]
+                    add(
+                        total[j], codes.take(at, axis=1), _take(wt, at), _take(values, cells), 0.0, coordinates.scale[j]
+                    )
+        products = level_products(counts)
+        squares = zeros(len(products), len(rows))
+        for k, (a, b) in enumerate(products):
+            add(squares[k], codes, weighted[a - 1], variables[b - 1])
+        return SlopeSums(counts, sums, squares)
+
+    @staticmethod
+    def total(coordinates: Coordinates, count: int, parts: Sequence[tuple[SlopeSums, Coordinates, Codes]]) -> SlopeSums:
+        """Add up parts, each with its coordinates and its levels' numbers among the `count` new ones."""
+        first = parts[0][0]
+        sums = tuple(zeros(len(coordinates.origin), count) for _ in first.sums)
+        squares = zeros(len(first.squares.hi), count)
+        unmoved = Coordinates.identity(len(squares.hi))
+        for part, old, numbers in parts:
+            for total, of_part in zip(sums, part.sums, strict=True):
+                add_moved(total, coordinates, of_part, old, numbers)
+            new_weights, old_weights = (replace(unmoved, weight_scale=each.weight_scale) for each in (coordinates, old))
+            add_moved(squares, new_weights, part.squares, old_weights, numbers)
+        return SlopeSums(first.counts, sums, squares)
+
+    def mapped(self, linear_map: Callable[[DD], DD]) -> SlopeSums:
+        """The sums after a linear map of the columns z."""
+        return replace(self, sums=tuple(map(linear_map, self.sums)))
+
+    def stacked_under(self, sums: DD) -> DD:
+        """The levels' plain `sums`, and then all of these, as one array."""
+        arrays = [sums, *self.sums, self.squares]
+        return DD(np.vstack([each.hi for each in arrays]), np.vstack([each.lo for each in arrays]))
+
+    def unstacked(self, stacked: DD) -> tuple[DD, SlopeSums]:
+        """The inverse of `stacked_under`."""
+        m = len(self.sums[0].hi)
+        plain, *sums = (stacked[k * m : (k + 1) * m] for k in range(len(self.sums) + 1))
+        return plain, SlopeSums(self.counts, tuple(sums), stacked[(len(sums) + 1) * m :])
+
+
+def pair_amounts(counts: Sequence[int], variables: Sequence[DD], weights: Floats, rows: Floats | float) -> Floats:
+    """The amounts of pairs that are one row each: w times each of the `pair_products`, and then the `rows`."""
+    products = pair_products(counts)
+    amounts = np.empty((2 * len(products) + 1, len(weights)))
+    for k, pair in enumerate(products):
+        amount = DD.of(weights)
+        for variable in filter(None, pair):
+            amount = amount * variables[variable - 1]
+        amounts[2 * k : 2 * k + 2] = amount.hi, amount.lo
+    amounts[ROWS] = rows
+    return amounts
+
+
+def _parts(values: Numbers | DD) -> DD:
+    """The values as the kernel takes them, with an empty `lo` if they have no low parts."""
+    return DD(as_input(values.hi), as_input(values.lo))
+
+
+def _take(values: DD, rows: Ints) -> DD:
+    return DD(as_input(values.hi[rows]), as_input(values.lo[rows] if len(values.lo) else None))
+
+
+@kernel
+def _add_rows(
+    hi: Floats,
+    lo: Floats,
+    codes: Codes,
+    are_small: Bools,
+    wt: Floats,
+    wt_lo: Floats,
+    x: Floats,
+    x_lo: Floats,
+    origin: float,
+    scale: float,
+    tile: Floats,
+) -> None:
+    """Add w t z to the sums of each row's levels, a tile at a time. An empty `x` stands for the ones."""
+    z_hi = tile[0]
+    z_lo = tile[1]
+    for start in range(0, len(wt), _TILE):
+        rows = slice(start, start + _TILE)
+        by = wt[rows]
+        by_lo = wt_lo[rows]
+        values = x[rows]
+        values_lo = x_lo[rows]
+        for i in range(len(values)):
+            z_hi[i], z_lo[i] = dd.two_sum(values[i] * scale, -origin * scale)
+        for i in range(len(values_lo)):
+            z_hi[i], z_lo[i] = dd.add(z_hi[i], z_lo[i], values_lo[i] * scale, 0.0)
+        if not len(x):
+            for i in range(len(by)):
+                z_hi[i] = by[i]
+                z_lo[i] = by_lo[i] if len(by_lo) else 0.0
+        else:
+            for i in range(len(by)):
+                z_hi[i], z_lo[i] = dd.multiply(z_hi[i], z_lo[i], by[i], by_lo[i] if len(by_lo) else 0.0)
+        for factor in range(len(codes)):
+            levels = codes[factor][rows]
+            if are_small[factor]:
+                for i in range(len(levels)):
+                    level = np.uint32(levels[i])
+                    hi[level], rest = dd.two_sum(hi[level], z_hi[i])
+                    lo[level] += rest + z_lo[i]
+            else:
+                for i in range(len(levels)):
+                    level = np.uint32(levels[i])
+                    hi[level], lo[level] = dd.add(hi[level], lo[level], z_hi[i], z_lo[i])
+    for k in range(len(hi)):
+        hi[k], lo[k] = dd.two_sum(hi[k], lo[k])
