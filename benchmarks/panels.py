@@ -20,6 +20,8 @@ from leastwise.threads import thread_count
 ROWS = 2_000_000
 FIRMS = 8_695
 EFFECTS = ("worker", "worker + year", "worker + year + firm")
+SLOPES = ("worker[year]", "worker[year] + firm")
+SMALL_ROWS = 1_000
 FLIGHTS = "arr_delay ~ dep_delay | tailnum + dest + time_hour"
 
 # It reads the panel, and then answers each line of a formula and a covariance with the estimates and their errors.
@@ -104,6 +106,23 @@ def ordinary_panels(seed, folder, has_pyfixest):
     fixest.close()
 
 
+def absorbed_slopes(seed, folder, rows):
+    """fixest's degrees of freedom count any slopes that overlap, so only the coefficients are compared."""
+    frame = panel(seed)[:rows]
+    frame = frame.assign(firm=frame.firm % (rows // 200))
+    fixest = Fixest(frame, folder)
+    for effects in SLOPES:
+        formula = f"y ~ x1 + x2 + x3 | {effects}"
+        for cluster in (None, "firm"):
+            contenders = {"leastwise": lambda formula=formula, cluster=cluster: ours(formula, frame, cluster)[:3]}
+            if fixest.is_ready:
+                contenders["fixest"] = lambda formula=formula, cluster=cluster: fixest.fit(formula, cluster)[:3]
+            best = race(contenders, rounds=3, rtol=1e-6)
+            errors = "clustered" if cluster else "classical"
+            row(effects, errors, f"{rows:,}", ms(best["leastwise"]), against(best, "fixest"))
+    fixest.close()
+
+
 def hard_panel(seed, has_pyfixest):
     """pyfixest takes several seconds, and runs once."""
     frame = panel(seed, is_hard=True)
@@ -137,6 +156,7 @@ def main():
     has_pyfixest = bool(importlib.util.find_spec("pyfixest"))
     small = panel(0)[:50_000]
     ours("y ~ x1 | worker + year + firm", small, "firm")  # compiles
+    ours("y ~ x1 | worker[year] + firm", small, "firm")
     if has_pyfixest:
         from pyfixest import LsmrDemeaner
 
@@ -146,6 +166,9 @@ def main():
         heading(f"{ROWS:,} rows and 3 slopes, in ms", "effects", "errors", "draw", "leastwise", "fixest", "pyfixest")
         for seed in (0, 1):
             ordinary_panels(seed, Path(name), has_pyfixest)
+        heading("Absorbed slopes, in ms", "effects", "errors", "rows", "leastwise", "fixest")
+        for rows in (SMALL_ROWS, ROWS):
+            absorbed_slopes(0, Path(name), rows)
         heading("The hard panel, in ms", "draw", "leastwise", "pyfixest with LsmrDemeaner")
         for seed in (0, 1):
             hard_panel(seed, has_pyfixest)
