@@ -199,11 +199,12 @@ class EffectsSolver:
     """A solver of D'WD A = `sums`, which updates the (m, N) `effects` in place. `norms` are those of Z's columns.
 
     After each method, `residuals` are the true ones, (m, r), and `errors` bound the norm of D times each column's error
-    in the effects.
+    in the effects. Where the equations are rounded, a residual that stops falling may be `stall` times its tolerance.
     """
 
-    def __init__(self, system: SchurComplement, sums: DD, effects: DD, norms: Floats) -> None:
+    def __init__(self, system: SchurComplement, sums: DD, effects: DD, norms: Floats, stall: float = 1.0) -> None:
         self.system = system
+        self.stall = stall
         self.sums = sums
         self.effects = effects
         self.norms = norms
@@ -229,12 +230,16 @@ class EffectsSolver:
             tolerances = _in_lanes(_TOLERANCE * self.norms[group])
             residual = as_lanes(self.residuals[group])
             rounds = 0
-            while not (self._residual_norms(residual) <= tolerances).all():
+            norms = self._residual_norms(residual)
+            is_stalled = np.zeros(LANES, np.bool_)
+            while not (norms <= tolerances * np.where(is_stalled, self.stall, 1.0)).all():
                 rounds += 1
                 if rounds > _MOST_ROUNDS:
                     raise _unconverged()
                 self._correct(group, residual, _MARGIN * tolerances)
                 residual = self._update_residual(group)
+                earlier, norms = norms, self._residual_norms(residual)
+                is_stalled |= norms > earlier / 2
 
     def _correct(self, group: slice, residual: Floats, tolerances: Floats) -> None:
         rest = (group, slice(self.system.eliminated, None))

@@ -19,16 +19,19 @@ from leastwise.core.fixed_effects.pairs import WEIGHT, WEIGHT_LO, WITH_PRECISION
 from leastwise.core.fixed_effects.sums import zeros
 from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.simd import whole_vectors
 from leastwise.design.absorbed_slopes import LevelSlopes
 from leastwise.errors import LeastwiseError
-from leastwise.least_squares.fixed_effects.conjugate_gradients import SchurComplement
+from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, SchurComplement
 from leastwise.passes.level_sums import LevelTotals
 from leastwise.passes.slope_sums import level_products, pair_products, variables_of
 from leastwise.threads import ordered_map
 
 _ALIASED = 1e-13  # a remainder under this share of the terms that make it could be the rounding of their sums
 _SMALLEST_NORM = 1e-120  # of a slope variable, so that the low part of its square is a normal number
-_HARMLESS_CANCELLATION = 1e13  # squared. More leaves D'WD too rough for the solver's usual tolerance
+_HARMLESS_CANCELLATION = 1e12  # squared. More leaves D'WD too rough for the solver's usual tolerance
+_ROUGHEST = 1e8  # beyond which a null vector of D cannot be told from rounding
+_STALL = 1e7  # times its tolerance, at which that rounding may stop a residual
 _WORTH_A_THREAD = 2**18  # pairs
 
 
@@ -46,7 +49,7 @@ class _Basis:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Equations:
-    """D'WD as a `system`, and D'WZ as `sums`, whose row for the ones is zero.
+    """D'WD as a `system`, and D'WZ as `sums`, whose row for the ones is zero, as are any spare rows after Z's.
 
     Each factor has a span of D's `columns`: its levels' ones, which are its span in `ones`, and then their slopes.
     An aliased slope stands alone, with its level's weight and no sums, so that it comes out as zero.
@@ -100,13 +103,11 @@ class Equations:
             for factor, each in self.bases.items()
         }
 
-    def random_effects(self) -> Floats:
-        """Random values for the columns that are not eliminated, and zeros for the aliased."""
-        values = np.zeros(len(self.system.weights.hi))
-        values[self.system.eliminated :] = np.random.default_rng(0).standard_normal(self.system.size)
+    def randomise(self, effects: Floats, seed: int) -> None:
+        """Give random effects to the columns that are neither eliminated nor aliased. Solving makes a null vector."""
+        effects[self.system.eliminated :] = np.random.default_rng(seed).standard_normal(self.system.size)
         for factor, each in self.bases.items():
-            values[self.slope_columns(factor)] *= each.norms > 0
-        return values[self.system.eliminated :]
+            effects[self.slope_columns(factor)] *= each.norms > 0
 
     def term_norms(self, effects: Floats) -> Floats:
         """For each column of Z, the norm of the terms that make its slopes' part. Their sums' rounding goes with it."""
@@ -116,13 +117,19 @@ class Equations:
             squares += np.einsum("jk,jk,k->j", of_slopes, of_slopes, np.square(each.norms))
         return np.sqrt(squares)
 
-    @property
-    def roughness(self) -> float:
-        """The factor, at least 1, by which centring the slope variables limits how small a residual can be made."""
+    def solver(self, sums: DD, effects: DD, norms: Floats) -> EffectsSolver:
+        """A solver whose tolerances allow for the digits that centring the slope variables took from D'WD."""
         if not (self.bases and self.system.size):
-            return 1.0
+            return EffectsSolver(self.system, sums, effects, norms)
         squares = sum(float(each.norms @ each.norms) for each in self.bases.values())
-        return max(squares / float(self.system.weights.hi.sum()) / _HARMLESS_CANCELLATION, 1.0)
+        roughness = max(squares / float(self.system.weights.hi.sum()) / _HARMLESS_CANCELLATION, 1.0)
+        if roughness > _ROUGHEST:
+            raise LeastwiseError(
+                "Within its levels, the variable of an absorbed slope varies only past its tenth digit, which is too "
+                "little beside other absorbed factors. Subtract a typical value inside the brackets, as in "
+                "firm[t - 1.7e12], or round it if that variation is noise."
+            )
+        return EffectsSolver(self.system, sums, effects, norms * roughness, stall=_STALL)
 
 
 def _with_slopes(totals: LevelTotals, table: PairTable) -> Equations:
@@ -137,12 +144,13 @@ def _with_slopes(totals: LevelTotals, table: PairTable) -> Equations:
     ones = [slice(span.start, span.start + len(levels)) for span, levels in zip(columns, totals.levels, strict=True)]
     bases = {factor: _orthogonal(totals, own, spans[factor]) for factor, own in enumerate(variables) if len(own) > 1}
 
-    sums = zeros(len(totals.sums.hi), count)
+    m = len(totals.sums.hi)
+    sums = zeros(whole_vectors(m) if len(spans) > 1 else m, count)  # null vectors in spare SIMD lanes cost little
     weights = zeros(count)
     by_variable = [totals.sums, *totals.slopes.sums]
     live = {factor: _without_aliased(each) for factor, each in bases.items()}
     for factor, span in enumerate(spans):
-        sums[ONES + 1 :, ones[factor]] = totals.sums[ONES + 1 :, span]
+        sums[ONES + 1 : m, ones[factor]] = totals.sums[ONES + 1 :, span]
         weights[ones[factor]] = totals.sums[ONES, span]
         size = span.stop - span.start
         for a in range(1, len(variables[factor])):
@@ -150,7 +158,7 @@ def _with_slopes(totals: LevelTotals, table: PairTable) -> Equations:
             at = slice(ones[factor].start + a * size, ones[factor].stop + a * size)
             weights[at] = bases[factor].weights[own]
             weights.hi[at] += np.where(bases[factor].norms[own] > 0, 0.0, totals.sums.hi[ONES, span])
-            for j in range(ONES + 1, len(sums.hi)):
+            for j in range(ONES + 1, m):
                 terms = [by_variable[variable][j, span] for variable in variables[factor][: a + 1]]
                 _add_combination(sums[j, at], live[factor][:, own], terms)
     eliminated = next(span.stop for span in columns if not span.start)

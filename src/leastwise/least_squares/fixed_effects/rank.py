@@ -42,7 +42,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.absorbed import Levels
 from leastwise.errors import LeastwiseError, listing, quoted
-from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, SchurComplement
+from leastwise.least_squares.fixed_effects.conjugate_gradients import SchurComplement
 from leastwise.least_squares.fixed_effects.equations import Equations
 from leastwise.passes.audit import Counts
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
@@ -54,6 +54,7 @@ from leastwise.sources.columns import Column
 MOST_PROBED = 256  # further dependences that are counted without a factor,
 _MOST_CELLS = 2**25  # and that number times the levels
 _PROBES = 8  # at a time
+_CLEAR = 100  # the factor by which unrefined null vectors must miss the tolerance, either way
 _ALWAYS_FACTORED = 1_000  # levels outside the largest factor
 _BUDGET = 2e8  # products that a factor of more may cost
 _WORK_PER_PAIR = 50
@@ -73,8 +74,8 @@ class Rank:
     components: Ints
 
 
-def rank_of(totals: LevelTotals, equations: Equations, null_vector: Floats) -> Rank:
-    """Find the rank of D. `null_vector` is a random one, over the columns of the `equations`."""
+def rank_of(totals: LevelTotals, equations: Equations, null_vectors: Sequence[Floats]) -> Rank:
+    """Find the rank of D. The `null_vectors` are random ones, over the columns of the `equations`."""
     table = totals.table
     spans = totals.spans
     rows = totals.rows
@@ -88,11 +89,17 @@ def rank_of(totals: LevelTotals, equations: Equations, null_vector: Floats) -> R
     tree = maximum_spanning_tree(components)
     bound = len(rows) - sum(int(components[edge]) for edge in tree) + equations.slope_count
     beyond_tree = partial(_beyond_tree, tree, labels, equations.ones)
+    null_vector = null_vectors[0]
     is_settled = len(tree) <= (0 if totals.slopes else 1)
     if is_settled or np.abs(beyond_tree(null_vector)).max() <= NULL_TOLERANCE * (1 + np.abs(null_vector).max()):
         return Rank(value=bound, is_exact=True, components=components)
     if totals.slopes:
-        further, are_all = _further_dependences(equations.system, beyond_tree, equations.roughness)
+        left = np.array([beyond_tree(vector)[equations.system.eliminated :] for vector in null_vectors])
+        sizes = np.linalg.svd(left, compute_uv=False)
+        further = int(np.count_nonzero(sizes > _CLEAR * NULL_TOLERANCE))
+        if further == np.count_nonzero(sizes > NULL_TOLERANCE / _CLEAR) < len(null_vectors):
+            return Rank(value=bound - further, is_exact=True, components=components)
+        further, are_all = _further_dependences(equations, beyond_tree)
         return Rank(value=bound - further, is_exact=are_all, components=components)
 
     # The rank does not depend on the weights, and without them a zero is easier to tell from a small number.
@@ -104,7 +111,7 @@ def rank_of(totals: LevelTotals, equations: Equations, null_vector: Floats) -> R
     factor = system.factored(budget + _WORK_PER_PAIR * len(table.partners), np.full(system.size, least_pivot))
     if factor:
         return Rank(value=min(len(rows) - factor.zero_pivots, bound), is_exact=True, components=components)
-    further, are_all = _further_dependences(system, beyond_tree)
+    further, are_all = _further_dependences(replace(equations, system=system), beyond_tree)
     return Rank(value=bound - further, is_exact=are_all, components=components)
 
 
@@ -121,27 +128,26 @@ def _beyond_tree(
     return left
 
 
-def _further_dependences(
-    system: SchurComplement, beyond_tree: Callable[[Floats], Floats], roughness: float = 1.0
-) -> tuple[int, bool]:
+def _further_dependences(equations: Equations, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
     """Count the dependences beyond the tree's, and say whether that is all. Enough random null vectors span them."""
+    system = equations.system
     count = len(system.weights.hi)
-    norms = np.full(_PROBES, roughness * np.sqrt(system.weights.hi[: system.eliminated].sum()))
+    norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.eliminated].sum()))
     random = np.random.default_rng(0)
-    basis = np.empty((0, count))
-    while len(basis) < MOST_PROBED and basis.size < _MOST_CELLS:
+    basis = np.empty((0, system.size))  # a null vector's eliminated part follows from the rest
+    while len(basis) < MOST_PROBED and len(basis) * count < _MOST_CELLS:
         null_vectors = zeros(_PROBES, count)
         null_vectors.hi[:, system.eliminated :] = random.standard_normal((_PROBES, system.size))
-        solver = EffectsSolver(system, zeros(_PROBES, count), null_vectors, norms)
+        solver = equations.solver(zeros(_PROBES, count), null_vectors, norms)
         solver.solve()
         solver.refine()
-        left = np.array([beyond_tree(vector) for vector in null_vectors.hi])
+        left = np.array([beyond_tree(vector)[system.eliminated :] for vector in null_vectors.hi])
         for _ in range(2):  # Gram-Schmidt, twice for its rounding
             left -= left @ basis.T @ basis
         _, sizes, directions = np.linalg.svd(left, full_matrices=False)
         is_new = sizes > NULL_TOLERANCE
         basis = np.vstack([basis, directions[is_new]])
-        if not is_new.all():
+        if np.count_nonzero(is_new) < _PROBES:
             return len(basis), True
     return len(basis), False
 

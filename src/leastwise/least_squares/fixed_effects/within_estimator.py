@@ -49,12 +49,13 @@ class Within:
     """The cross-products of the columns after the within transformation, in the Gram's coordinates.
 
     `products` and `error` are as in a Gram, with nothing left of the ones. `effects` solve the `equations`, with
-    a random null vector of D in the place of the ones.
+    a random null vector of D in the place of the ones. `null_vectors` has that and any others.
     """
 
     products: DD
     error: Floats
     effects: DD
+    null_vectors: list[Floats]
     equations: Equations
 
 
@@ -64,27 +65,40 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
     system = equations.system
     sums = equations.sums
     effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the solver's threads then fetch
+    m = len(gram.error)
+    null_rows = [ONES, *range(m, len(sums.hi))]
     if len(totals.levels) > 2 or (totals.slopes and system.size):  # noqa: PLR2004  or components give the null space
-        effects.hi[ONES, system.eliminated :] = equations.random_effects()
-    solver = EffectsSolver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE) * equations.roughness)
+        for row in null_rows:
+            equations.randomise(effects.hi[row], seed=row)
+    norms = np.pad(gram.error, (0, len(sums.hi) - m), constant_values=gram.error[ONES]) / math.sqrt(EXACT_NOISE)
+    solver = equations.solver(sums, effects, norms)
     with one_blas_thread():
         solver.solve()
         products = _products(gram, solver)
         if system.size and not _is_accurate_enough(gram, solver, products):
             solver.refine()
             products = _products(gram, solver)
-    error = _LEVEL_NOISE * gram.error + solver.errors + math.sqrt(EXACT_NOISE) * equations.term_norms(effects.hi)
+    error = (
+        _LEVEL_NOISE * gram.error + solver.errors[:m] + math.sqrt(EXACT_NOISE) * equations.term_norms(effects.hi[:m])
+    )
     error[ONES] = 0.0
-    return Within(products=products, error=error, effects=effects, equations=equations)
+    return Within(
+        products=products,
+        error=error,
+        effects=effects[:m],
+        null_vectors=[effects.hi[row] for row in null_rows],
+        equations=equations,
+    )
 
 
 def _products(gram: Gram, solver: EffectsSolver) -> DD:
     """G - A'T - (T - D'WD A)'A, in the lower triangle."""
-    effects = solver.effects[DATA_COLUMNS]
-    correction = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.eliminated :].T)
+    data = slice(ONES + 1, len(gram.error))
+    effects = solver.effects[data]
+    correction = np.tril(solver.residuals[data] @ effects.hi[:, solver.system.eliminated :].T)
     products = zeros(*gram.products.hi.shape)
     products[DATA_COLUMNS, DATA_COLUMNS] = (
-        gram.products[DATA_COLUMNS, DATA_COLUMNS] - lower_products(effects, solver.sums[DATA_COLUMNS]) - correction
+        gram.products[DATA_COLUMNS, DATA_COLUMNS] - lower_products(effects, solver.sums[data]) - correction
     )
     return products
 
@@ -100,7 +114,7 @@ def _is_accurate_enough(gram: Gram, solver: EffectsSolver, products: DD) -> bool
         return False
     norms = np.sqrt(lower.diagonal())
     weakest = math.sqrt(max(np.linalg.eigvalsh(lower / norms / norms[:, None])[0], 0.0))
-    return bool((solver.errors[DATA_COLUMNS] <= _ACCURATE_ENOUGH * weakest * norms).all())
+    return bool((solver.errors[ONES + 1 : len(gram.error)] <= _ACCURATE_ENOUGH * weakest * norms).all())
 
 
 def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singletons: bool = False) -> LeastSquares:
@@ -173,7 +187,7 @@ def _fixed_effects(gram: Gram, totals: LevelTotals, demeaned: Within, problem: N
     count = len(totals.rows)
     largest = next(span for span in spans if not span.start)
     equations = demeaned.equations
-    rank = rank_of(totals, equations, demeaned.effects.hi[ONES])
+    rank = rank_of(totals, equations, demeaned.null_vectors)
     groups = np.zeros(count, np.int32)
     if len(spans) > 1:
         groups = np.concatenate(totals.table.components(largest, slice(largest.stop, count)))
