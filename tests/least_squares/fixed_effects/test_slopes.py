@@ -129,6 +129,18 @@ def test_rank_where_levels_fall_into_many_groups():
     assert_same(*both("firm[year] + region[year]", data, "x", weights="copies", weight_kind="frequency"))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_rank_of_sparse_designs(seed):
+    rng = np.random.default_rng(seed)
+    a, b, t = np.arange(150) // 3, rng.integers(0, rng.integers(2, 25), 150), rng.integers(0, 4, 150)
+    data = {"a": a, "b": b, "t": t + 2000, "y": rng.normal(size=150), "copies": np.full(150, 2)}
+    dummies = [np.eye(50)[a], np.eye(25)[b], np.eye(4)[t]]
+    D = np.hstack([*dummies, dummies[0] * t[:, None], dummies[1] * t[:, None], dummies[1] * t[:, None] ** 2])
+    fit = lw.ols("y ~ 1 | a[t] + b[t, t^2] + t", data, weights="copies", weight_kind="frequency")
+    assert fit.df_resid == 300 - np.linalg.matrix_rank(D)
+    np.testing.assert_allclose(fit.predict(data), D @ np.linalg.lstsq(D, data["y"])[0], atol=1e-9)
+
+
 def test_terms_that_the_slopes_take_in_have_no_estimate():
     data = panel().assign(age=lambda d: (d.year - 1990.0) * (d.firm + 1))
     fit = lw.ols("y ~ x + age + year | firm[year] + region", data)
@@ -208,6 +220,13 @@ def test_groups_imputation_and_nested_tests():
     np.testing.assert_allclose(fit.predict(gappy), dummies.predict(gappy), atol=1e-9)
 
 
+def test_slopes_are_tested_against_plain_effects():
+    data = panel()
+    small, large = (lw.ols(f"y ~ x | {effects}", data) for effects in ("firm", "firm[year]"))
+    f = (small.rss - large.rss) / (small.df_resid - large.df_resid) / (large.rss / large.df_resid)
+    assert f"{f:.4g}" in str(lw.compare(small, large))
+
+
 def test_checks_and_marginal_effects_are_true_of_it(tmp_path):
     data = panel()
     fit, dummies = both("firm[year]", data, "x * z")
@@ -233,6 +252,7 @@ def test_checks_and_marginal_effects_are_true_of_it(tmp_path):
         ("y ~ x | region * firm[u]", "which factors have slopes"),
         ("y ~ x | firm[name]", "name"),
         ("y ~ x | firm[infinite]", "is infinite"),
+        ("y ~ x | firm[I(t + 1e12)] + region", "Subtract a typical value"),
         ("y ~ x | firm[u * 1e200]", "Rescale"),
         ("y ~ x | firm[u * 1e-200]", "Rescale"),
     ],
