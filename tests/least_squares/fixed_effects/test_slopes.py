@@ -9,6 +9,9 @@ import pytest
 import leastwise as lw
 from leastwise.least_squares.covariances import cr2
 from tests.batches import batches_of
+from tests.differential.absorbed import can_absorb
+from tests.differential.cases import draw
+from tests.differential.slopes import compare_slopes
 
 pytestmark = pytest.mark.slow
 
@@ -139,6 +142,13 @@ def test_rank_of_sparse_designs(seed):
     fit = lw.ols("y ~ 1 | a[t] + b[t, t^2] + t", data, weights="copies", weight_kind="frequency")
     assert fit.df_resid == 300 - np.linalg.matrix_rank(D)
     np.testing.assert_allclose(fit.predict(data), D @ np.linalg.lstsq(D, data["y"])[0], atol=1e-9)
+
+
+def test_drawn_combinations_of_features():
+    drawn = [case for case in map(draw, range(100)) if can_absorb(case) and case.numeric > 1 and case.source != "dask"]
+    assert drawn
+    for case in drawn:
+        compare_slopes(case)
 
 
 def test_terms_that_the_slopes_take_in_have_no_estimate():
