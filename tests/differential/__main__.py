@@ -14,6 +14,7 @@ from tests.differential.imputation import can_impute, compare_imputed
 from tests.differential.iv import can_instrument, compare_instrumented
 from tests.differential.lasso import compare_lasso
 from tests.differential.many import can_be_many, compare_many
+from tests.differential.slopes import compare_slopes
 from tests.differential.sql import compare_sql
 from tests.differential.subsets import can_select, compare_pcr, compare_subsets
 from tests.differential.windows import can_roll, compare_windows
@@ -29,6 +30,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         compare_explained(case)
         if can_absorb(case):
             compare_absorbed(case)
+            compare_slopes(case)
         if can_instrument(case):
             compare_instrumented(case)
         if case.method == "ridge":

@@ -28,6 +28,7 @@ def figures(data):
     ridge = lw.ridge("y ~ x * g", data, folds="fold")
     clustered, left_out = lw.ols("y ~ x + g", data, cluster="fold", cv=3), lw.ridge("y ~ x + z", data, cv="loo")
     panel = lw.ols("y ~ x + z | day + h", data, cluster="day:h", weights="w", weight_kind="sampling")
+    sloped = lw.ols("y ~ x | day[z] + h", data, weights="w", cov="HC1")
     curved = lw.ols(CURVED, data, where="g != 'c' & (z > 2 | x > 5)", cov="HC1")
     imputed = lw.ridge("y ~ x * g", data, folds="fold", impute=True)
     of_curved = [*curved.coef, *curved.se, curved.n_excluded]
@@ -48,6 +49,7 @@ def figures(data):
         clustered.mse,
         *panel.se,
         *panel.p,
+        *sloped.se,
         *left_out.cv["mse"],
         *np.ravel(left_out.interval(FRAME[:5])),
     ]

@@ -257,3 +257,20 @@ def test_a_lag_as_an_instrument():
         fit.first_stage["lag(diff(y))"].influence(DATA)["leverage"],
         right.first_stage["dy1"].influence(made)["leverage"],
     )
+
+
+@pytest.mark.parametrize("keywords", [{}, {"cov": "HC1"}, {"cov": "HC1", "cluster": "g"}, {"cluster": "firm"}])
+def test_instruments_beside_absorbed_slopes_on_a_lag(keywords):
+    made = MADE.assign(z1=shifted(DATA, DATA.z, 1))
+    data = DATA.assign(d=np.nan_to_num(made.z1) * 9 + DATA.y % 1)
+    made["d"] = data.d
+    fit = lw.iv("y ~ z | firm[year, lag(x)] | d ~ lag(z)", data, **PANEL, **keywords)
+    fit = pickle.loads(pickle.dumps(fit))
+    right = lw.iv("y ~ z + firm + firm:year + firm:x1 | d ~ z1", made, **keywords)
+    close(fit.coef, [right["z"].coef, right["d"].coef], 1e-9)
+    close(fit.predict(data), right.predict(made), 1e-9)
+    close(fit.first_stage["d"].predict(data), right.first_stage["d"].predict(made), 1e-9)
+    if keywords.get("cluster") != "firm":  # under which the dummies' own errors are undefined
+        close(fit.se, [right["z"].se, right["d"].se], 1e-9)
+    assert (fit.se > 0).all()
+    assert "firm[lag(x)] effects" in str(lw.compare(fit))

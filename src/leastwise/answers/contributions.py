@@ -38,7 +38,8 @@ class Decomposition:
     """What splits a fit's predictions into the columns `names`: the base, the terms, the offsets and the effects.
 
     `coef`, `means` and `outputs` are over [1 X], and the last gives each column's place in `names`. `offsets` are
-    positions among the variables, and `effects` has the centred effect of each absorbed level.
+    positions among the variables, and `effects` has the centred effect of each absorbed level,
+    and then the slopes of the factors `with_slopes`.
     """
 
     names: list[str]
@@ -48,6 +49,7 @@ class Decomposition:
     outputs: Ints
     offsets: tuple[int, ...]
     effects: Floats
+    with_slopes: tuple[int, ...]
     averaging: LevelAveraging
 
     @staticmethod
@@ -73,6 +75,7 @@ class Decomposition:
             outputs=np.arange(len(widths) + 1).repeat([1, *widths.values()]),
             offsets=parts.for_new_rows.layout.spec.offsets,
             effects=effects,
+            with_slopes=tuple(layout.effects.slopes) if layout.effects else (),
             averaging=LevelAveraging(parts.for_new_rows.layout, estimate, level=None),
         )
 
@@ -96,6 +99,10 @@ class Decomposition:
         if piece.rows.level_codes is not None:
             codes = piece.rows.level_codes[:, piece.first_row : piece.first_row + block.length]
             others += list(np.where(codes < 0, 0.0, self.effects[codes]))  # an unseen level is average
+            for factor in self.with_slopes:
+                assert piece.block.taken_out
+                _, *entries = piece.block.taken_out.entries(replace(piece.block, rows=None), factor)
+                others[len(self.offsets) + factor] += sum(self.effects[numbers] * each for numbers, each in entries)
         if others:
             values[-len(others) :] = others
         values[:, ~is_predicted] = np.nan
@@ -138,7 +145,8 @@ def _centred_effects(parts: FitParts) -> tuple[Floats, DD]:
         mean = (values[None, span] @ DD.of(weights[:, None]))[0, 0] / weights.sum()
         values[span] = values[span] - mean
         total = total + mean
-    return values.hi, total
+    slopes = (net_effects(parts.estimate, each).hi for each in effects.slopes.values())  # whose columns are centred
+    return np.concatenate([values.hi, *slopes]), total
 
 
 def _write(out: Floats, part: Part, coef: Floats, means: Floats) -> None:

@@ -71,6 +71,11 @@ class Inputs:
         for name in self.uses:
             if show(Name(name)) == text:
                 return name
+        if text in self.layout.spec.slope_inputs:
+            effects = in_syntax(python="effects()", command="--effects")
+            raise LeastwiseError(
+                f"The slopes of {quoted(text)} are absorbed, so it cannot be set here. See them with {effects}."
+            )
         if text in self.layout.spec.absorbed_inputs:
             effects = in_syntax(python="effects()", command="--effects")
             raise LeastwiseError(

@@ -106,7 +106,11 @@ class ReferenceGrid:
             inputs=inputs,
             profiles=found.by_name,
             nests=nests_of(inputs, found.combinations or (), by_data=by_data),
-            absorbed=[name for name in inputs.terms_by_input if found.nesting and found.nesting.factors_within(name)],
+            absorbed=[
+                name
+                for name in inputs.terms_by_input
+                if name in inputs.layout.spec.slope_inputs or (found.nesting and found.nesting.factors_within(name))
+            ],
             column_means=None,
             row_means={key: sums / found.weight for key, sums in found.products.items()},
         )

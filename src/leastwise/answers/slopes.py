@@ -176,6 +176,7 @@ def average_slopes(question: SlopeQuestion, rows: CodedDataset) -> Slopes:
         name: Labels(np.array([codes[k] for codes in order]), levels[k]) for k, name in enumerate(question.by)
     }
     is_absorbed = bool(total.nesting and total.nesting.factors_within(question.column))
+    is_absorbed |= question.column in question.inputs.layout.spec.slope_inputs
     functions = replace(Functions.of(gradients), unknown=np.full(len(is_finite), float(is_absorbed)))
     return Slopes(
         groups=Settings(columns, len(order)), functions=functions, is_finite=is_finite, is_absorbed=is_absorbed

@@ -254,6 +254,8 @@ def autocorrelation(ctx: Context) -> Outcome:
     """Check for autocorrelation in every order that applies, and report the worst finding."""
     if ctx.survey.plan.frequency:
         return skipped("rows with frequency weights have no order")
+    if ctx.layout.spec.slope_counts:
+        return skipped("absorbed slopes tie a level's residuals together, which the test does not allow for")
     tests = autocorrelation_tests(ctx.parts, ctx.survey)
     outcomes = [_outcome(ctx, tests, test) for test in _candidates(ctx, tests)]
     untested = [test.unit.name for test in tests if test.verdict == "skipped" and test.unit]

@@ -255,9 +255,12 @@ class ExtraColumnSums:
         gram = gram_of(extra_block, exact=True)
         assert gram
         levels = [[Numbers(codes.astype(np.float64))] for codes in block.taken_out.codes_of(block)]
-        return ExtraColumnSums(
-            gram, LevelSums((LevelPart.of(extra_block, gram.coordinates, levels, are_frequencies=False),))
-        )
+        slopes = block.taken_out.slope_values(block)
+        for columns, variables in zip(levels, slopes, strict=False):
+            columns += [Numbers(each.hi, each.lo) for each in variables]
+        counts = list(map(len, slopes))
+        part = LevelPart.of(extra_block, gram.coordinates, levels, are_frequencies=False, slope_counts=counts)
+        return ExtraColumnSums(gram, LevelSums((part,)))
 
     def __add__(self, other: ExtraColumnSums) -> ExtraColumnSums:
         gram = self.gram + other.gram

@@ -17,6 +17,7 @@ from leastwise.checks.staggered import Candidate, candidates
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
+from leastwise.core.grouping import Codes
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.row_statistics import LinearMap, RowStatistics
 from leastwise.design.layout import Layout, PlacedTerm, TermStructure, two_valued
@@ -347,7 +348,11 @@ def _row_hash(estimate: Estimate) -> Floats:
 
 def _with_levels(keys: Floats, block: Block) -> Floats:
     """The keys with the absorbed factors' levels hashed in, since replicates must share those too."""
-    factors = block.taken_out.codes_of(block) if block.taken_out else ()
+    factors: list[Codes | Floats] = []
+    if block.taken_out:  # a slope's entries tell apart the values of its variable within a level
+        for factor in range(len(block.taken_out.codes)):
+            (levels, _), *slopes = block.taken_out.entries(block, factor)
+            factors += [levels, *(values for _, values in slopes)]
     for multiple, codes in zip(np.random.default_rng(1).uniform(1, 2, len(factors)), factors, strict=True):
         keys = keys + multiple * codes
     return keys

@@ -172,7 +172,7 @@ class Spec:
     @property
     def expressions(self) -> list[Node]:
         """Those of the response, the variables and the absorbed factors."""
-        absorbed = (expression for factor in self.absorbed for expression in factor.expressions)
+        absorbed = (expression for factor in self.absorbed for expression in factor.expressions + factor.slopes)
         return [*(each.expression for each in (self.response, *self.variables)), *absorbed]
 
     @property
@@ -193,6 +193,7 @@ class Spec:
         """The columns whose numbers are used as they stand, and so must be finite."""
         variables = [each for each in (self.response, *self.variables) if not isinstance(each, FactorTerm)]
         names = {each.expression.text for each in variables if isinstance(each.expression, Name)}
+        names.update(node.text for each in self.absorbed for node in each.slopes if isinstance(node, Name))
         return names | {role.column for role in (self.roles.weights, self.roles.time) if role}
 
     @cached_property
@@ -223,6 +224,17 @@ class Spec:
     @cached_property
     def absorbed_inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for factor in self.absorbed for name in factor.inputs))
+
+    @cached_property
+    def slope_counts(self) -> tuple[int, ...]:
+        """Each absorbed factor's number of slopes, or nothing if none has any."""
+        counts = tuple(len(factor.slopes) for factor in self.absorbed)
+        return counts if any(counts) else ()
+
+    @cached_property
+    def slope_inputs(self) -> tuple[str, ...]:
+        """The columns of the data that the absorbed slopes read."""
+        return tuple(dict.fromkeys(name for each in self.absorbed for node in each.slopes for name in names_in(node)))
 
     def absorbed_needs(self) -> dict[str, Kind | None]:
         """The columns that the absorbed factors read: as text if named alone, and otherwise as what they hold."""
@@ -285,6 +297,7 @@ class Spec:
         if as_factor:
             uses = Counter(name for each in (self.response, *self.variables) for name in names_in(each.expression))
             needs.update((name, "label") for name, count in as_factor.items() if uses[name] == count)
+        needs.update(dict.fromkeys(self.slope_inputs))
         for name, kind in (*self.roles.needs().items(), *self.absorbed_needs().items()):
             needs.setdefault(name, kind)
         return needs
@@ -320,7 +333,7 @@ def mentions(formula: str, constants: frozenset[str] = frozenset()) -> Mentions:
     response = response_of(parsed.response)
     expansion = Expansion(dot=())
     expansion.terms(parsed.terms)
-    absorbed = [node for factor in absorbed_factors(parsed.absorbed) for node in factor.expressions]
+    absorbed = [node for factor in absorbed_factors(parsed.absorbed) for node in factor.expressions + factor.slopes]
     return Mentions(
         left=tuple(columns_behind([response.expression])),
         absorbed=tuple(columns_behind(absorbed)),

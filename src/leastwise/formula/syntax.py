@@ -14,6 +14,7 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 LOGICAL = (*COMPARISONS, "%in%", "&", "|")  # the operators that give TRUE or FALSE
 BOOLEANS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 _UNSPACED = ("^", "/", ":")
+SLOPES_OF = "["  # the function of the call that firm[t] is, whose arguments are the factor and then its slopes
 
 MAX_LENGTH = 500_000
 MAX_DEPTH = 40
@@ -42,6 +43,7 @@ _REMEDIES = {  # by the token at fault
     "or": "Write | for 'or'.",
     "=": "To test for equality, write ==.",
     "in": 'Write %in%, as in g %in% c("a", "b").',
+    "[": "Slopes in brackets follow an absorbed factor, as in y ~ x | firm[year].",
     "%": "The only operator with % is %in%.",
 }
 _SHOWN_BEFORE = 50  # characters around a fault, in its message
@@ -134,6 +136,8 @@ def show(node: Node) -> str:
             return spelling or _shown_literal(value)
         case Call("+" | "-" | "!" as sign, (operand,)):
             return sign + show(operand)
+        case Call("[", (factor, *slopes)):
+            return f"{show(factor)}[{', '.join(map(show, slopes))}]"
         case Call(function, arguments, keywords):
             inside = [*map(show, arguments), *(f"{key} = {show(value)}" for key, value in keywords)]
             return f"{function}({', '.join(inside)})"
@@ -237,9 +241,8 @@ def parse(formula: str, constants: frozenset[str] = frozenset()) -> Formula:
     absorbed = None
     if parser.token.text == "|":
         parser.take()
+        parser.takes_slopes = True
         absorbed = parser.chain()
-        if parser.token.text == "[":
-            parser.expect("", "For a slope in each level, put factor(firm):x before the '|'.")
     parser.expect("", "It may have one '|'. Join absorbed factors with +." if parser.token.text == "|" else "")
     return Formula(response, terms, absorbed)
 
@@ -293,6 +296,7 @@ class _Parser:
         self.noun = noun
         self.constants = constants
         self.depth = 0
+        self.takes_slopes = False
         self.token = _token_at(formula, 0)
 
     def take(self) -> str:
@@ -316,7 +320,22 @@ class _Parser:
         while self.token.text in _PRECEDENCE[level]:
             sign = self.take()
             rest.append((sign, self.chain(level + 1)))
-        return Chain(first, tuple(rest)) if rest else first
+        node = Chain(first, tuple(rest)) if rest else first
+        if self.token.text == "[" and self.takes_slopes and not self.depth and ":" in _PRECEDENCE[level]:
+            return self._with_slopes(node)
+        return node
+
+    def _with_slopes(self, factor: Node) -> Call:
+        self.depth += 1
+        slopes: list[Node] = []
+        while not slopes or self.token.text == ",":
+            self.take()
+            if self.token.text == "[":
+                raise self._syntax_error("a column", "A level's slope comes with its effect: write firm[t].")
+            slopes.append(self.chain(_WITH_LOGIC))
+        self.expect("]")
+        self.depth -= 1
+        return Call(SLOPES_OF, (factor, *slopes))
 
     def _unary(self) -> Node:
         """Parse a unary operator or a power, which associates to the right, or else an atom."""

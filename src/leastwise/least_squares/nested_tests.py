@@ -115,6 +115,9 @@ def _monomials(layout: Layout) -> set[Monomial]:
     positive = [[(name, power) for name, power in of_variable if power] for of_variable in powers]
     constant: set[Monomial] = {frozenset()} if layout.spec.has_intercept else set()
     constant.update(frozenset((show(node), math.inf) for node in each.expressions) for each in layout.spec.absorbed)
+    for each in layout.spec.absorbed:
+        levels = [(show(node), math.inf) for node in each.expressions]
+        constant.update(frozenset([*levels, (show(slope), 1)]) for slope in each.slopes)
     if layout.spec.absorbed:
         constant.add(frozenset())
     present = constant.union(*(_products(positive, crossing) for crossing in layout.spec.crossings))

@@ -134,7 +134,12 @@ def within_transformation(sheet: Sheet) -> Iterator[Part]:
     """Yield the step that takes the fixed effects out of each column."""
     parts = sheet.parts
     factors = notes.absorbed_names(parts.layout)
-    if len(parts.layout.spec.absorbed) == 1:
+    if parts.layout.spec.slope_counts:
+        method = (
+            f"Regress each column on a dummy for every level of {factors}, and on its product with each variable in "
+            "brackets. Keep the residuals."
+        )
+    elif len(parts.layout.spec.absorbed) == 1:
         mean = "weighted mean" if sheet.is_weighted else "mean"
         method = f"Take from each value the {mean} of its column over the rows with the same {factors}."
     else:

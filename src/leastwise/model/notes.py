@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
 from leastwise.estimation.estimate import Estimate
 from leastwise.formula.functions import numeric_inputs
-from leastwise.formula.lags import horizons
-from leastwise.formula.syntax import Binned, Call, Name
+from leastwise.formula.lags import columns_behind, horizons
+from leastwise.formula.syntax import Binned, Call, Name, show
 from leastwise.model.collinearity import Relations
 from leastwise.model.description import Description
 from leastwise.model.parts import FitParts
@@ -26,6 +27,11 @@ from leastwise.passes.grams import would_gain_by_imputing
 from leastwise.render.table import Table
 from leastwise.sources.columns import EPSILON
 from leastwise.sources.levels import near_duplicates
+
+if TYPE_CHECKING:
+    from leastwise.core.jit import Floats
+    from leastwise.design.terms.absorbed import AbsorbedFactor
+    from leastwise.least_squares.fixed_effects.within_estimator import FactorEffects
 
 _INVOLVED = 1e-6  # the share of an aliased column that the ones must supply to be named in its dependency
 
@@ -97,6 +103,8 @@ def about_constant_terms(layout: Layout, factor: str, names: list[str]) -> str:
         return f"{factor} is absorbed too, so it has no slope. The other slopes are not affected."
     claim = f"{names[0]} does not vary" if len(names) == 1 else f"{listing(names)} do not vary"
     within = factor if factor in layout.absorbed_sizes() else f"the effects of {absorbed_names(layout)} taken together"
+    if any(each.slopes and (each.name == factor or within != factor) for each in layout.spec.absorbed):
+        within += " but as the absorbed slopes do"
     outcome = "it has" if len(names) == 1 else "they have"
     return f"{claim} within {within}, so {outcome} no estimate. The other slopes are not affected."
 
@@ -125,20 +133,38 @@ def effects_table(parts: FitParts, factor: str | None) -> Table:
     if layout.effects is None:
         raise LeastwiseError("This model absorbs no effects. Name the factors after a '|', as in y ~ x | firm.")
     names = list(layout.absorbed_sizes())
+    factor = next((each.name for each in layout.spec.absorbed if each.bare_name == factor), factor)
     if factor is not None and factor not in names:
         raise unknown("absorbed factor", str(factor), names)
     from leastwise.least_squares.fixed_effects.within_estimator import level_effects
 
     by_factor = dict(zip(names, level_effects(parts.estimate, layout.effects), strict=True))
     shown = by_factor if factor is None else {factor: by_factor[factor]}
+    factors = [each for each in layout.spec.absorbed if each.name in shown]
     columns = {
-        "factor": np.array(list(shown), dtype=object).repeat([len(each.names) for each in shown.values()]),
+        "factor": np.array([each.bare_name for each in factors], dtype=object).repeat(
+            [len(each.names) for each in shown.values()]
+        ),
         "level": np.array([name for each in shown.values() for name in each.names], dtype=object),
         "effect": np.concatenate([each.values for each in shown.values()]),
+        **_slope_columns(factors, shown),
         "n": np.concatenate([each.rows for each in shown.values()]),
         "group": np.concatenate([each.groups for each in shown.values()]),
     }
     return Table(columns, list(_effects_table_notes(parts, names)))
+
+
+def _slope_columns(factors: list[AbsorbedFactor], effects: dict[str, FactorEffects]) -> dict[str, Floats]:
+    """A column for each slope variable, with NaN for the levels of a factor that has no such slope."""
+    columns = {}
+    for slope in dict.fromkeys(slope for factor in factors for slope in factor.slopes):
+        columns[f"slope_{show(slope)}"] = np.concatenate(
+            [
+                own.slopes[factor.slopes.index(slope)] if slope in factor.slopes else np.full(len(own.names), np.nan)
+                for factor, own in zip(factors, effects.values(), strict=True)
+            ]
+        )
+    return columns
 
 
 def _effects_table_notes(parts: FitParts, names: list[str]) -> Iterator[str]:
@@ -152,7 +178,12 @@ def _effects_table_notes(parts: FitParts, names: list[str]) -> Iterator[str]:
         yield "Each effect is its level's own intercept."
     if groups > 1:
         yield "Effects in different groups cannot be compared."
-    free = sum(map(len, effects.levels)) - groups * (len(names) - 1)
+    slopes = effects.slope_count(effects.slopes)
+    if effects.slopes:
+        yield "An effect is the level's value where its slope variables are 0."
+    if slopes < sum(len(each.weights) for each in effects.slopes.values()):
+        yield "A slope that its level's rows do not determine is missing, and counts as 0."
+    free = sum(map(len, effects.levels)) - groups * (len(names) - 1) + slopes
     if effects.rank < free or not effects.is_rank_exact:
         yield "The factors overlap further, so other effects would fit as well. Only their sum for a row has a meaning."
     if parts.confounded:
@@ -245,7 +276,8 @@ def about_lags(spec: Spec) -> Iterator[str]:
         for each in spec.variables
         if any(ahead < of_response.get(name, ahead) for name, ahead in horizons(each.expression))
     ]
-    if own_lags and panel.unit and any(set(each.inputs) == set(panel.unit.columns) for each in spec.absorbed):
+    factors = [set(columns_behind(each.expressions)) for each in spec.absorbed]
+    if own_lags and panel.unit and set(panel.unit.columns) in factors:
         yield (
             f"Beside an effect for each {panel.unit.column}, the slope of {listing(own_lags)} is biased downwards by "
             "about 1 / (periods), which its interval does not allow for (Nickell's bias). With few periods, take "

@@ -15,6 +15,7 @@ from leastwise.adding import added
 from leastwise.atomic import FilePath, replacing
 from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats
+from leastwise.design.fixed_effects import refuse_slopes
 from leastwise.design.response_scale import SCALES, ResponseScale, cannot_undo
 from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
@@ -208,6 +209,8 @@ def piece_predictor(
     if averages_levels(parts, options):
         from leastwise.model.unseen import LevelAveraging
 
+        if options.unseen == "average":
+            refuse_slopes(parts.layout.spec, option("unseen", "average"))
         level = bounds.level if bounds else None
         averaging = LevelAveraging(parts.layout, parts.estimate, level, only_gaps=options.unseen != "average")
         of_piece = partial(averaging.evaluate_piece, compute, watch_range=watch_range)

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -70,15 +71,16 @@ class LevelAveraging:
         span = slice(piece.first_row, piece.first_row + block.length)
         values = [column[span] for column in piece.rows.values]
         is_complete = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
-        for column in (*values, *(column[span] for columns in piece.rows.absorbed for column in columns)):
+        columns = [[column[span] for column in each] for each in piece.rows.absorbed]
+        for column in chain(values, *columns):
             is_complete &= ~column.missing()
         codes = None if piece.rows.level_codes is None else piece.rows.level_codes[:, span]
         if self.only_gaps:
             is_complete &= self._has_only_known_values(values, codes)
         is_complete[block.rows] = True
-        widened = self._without_fixed_effects(replace(block.original, rows=np.flatnonzero(is_complete)), codes)
+        widened = self._without_fixed_effects(replace(block.original, rows=np.flatnonzero(is_complete)), codes, columns)
         counts = piece.counts and replace(piece.counts, unseen=self._still_unseen(piece.counts.unseen))
-        averaged = partial(self._averaged_output, compute, values, codes)
+        averaged = partial(self._averaged_output, compute, values, codes, columns)
         return prediction.evaluate_piece(
             self.estimate, averaged, replace(piece, block=widened, counts=counts), watch_range=watch_range
         )
@@ -101,16 +103,22 @@ class LevelAveraging:
         averaged = {each.name for k, each in variables if each.name in gaps and self.known_shares(k) is not None}
         return {name: levels for name, levels in unseen.items() if name not in averaged}
 
-    def _without_fixed_effects(self, block: Block, codes: Codes | None) -> Block:
+    def _without_fixed_effects(self, block: Block, codes: Codes | None, columns: list[list[Column]]) -> Block:
         """The block with the fixed effects taken out, and their average for an unseen level."""
         if codes is None:
             return block
         effects = self._absorbed
         averages = len(effects.weights) - len(codes) + np.arange(len(codes), dtype=codes.dtype)
-        return effects.taken_out_of(block, np.where(codes < 0, averages[:, None], codes))
+        return effects.taken_out_of(block, np.where(codes < 0, averages[:, None], codes), columns)
 
     def _averaged_output(
-        self, compute: Compute, values: list[Column], codes: Codes | None, block: Block, offset: Floats | float
+        self,
+        compute: Compute,
+        values: list[Column],
+        codes: Codes | None,
+        columns: list[list[Column]],
+        block: Block,
+        offset: Floats | float,
     ) -> BlockOutput:
         """The outputs of `compute`, shifted by each unseen level's average effect and widened by its margin.
 
@@ -132,7 +140,7 @@ class LevelAveraging:
                 between[chosen] += variance
         if is_unseen and (self.level or len(self.estimate.aliased)):  # these two need the columns themselves
             for chosen in chunks(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
-                dense = self._dense(values, codes, block, block.rows[chosen])
+                dense = self._dense(values, codes, columns, block, block.rows[chosen])
                 is_unanswerable[chosen] = self.estimate.non_estimable(dense)
                 results[chosen, 1:] = compute(dense, np.broadcast_to(offset, block.n)[chosen]).values[:, 1:]
         if self.level:
@@ -161,11 +169,15 @@ class LevelAveraging:
                     columns[is_unseen[j]] = 0.0  # that factor has already added this term
         return np.hstack(others) @ effects.average, variances
 
-    def _dense(self, values: list[Column], codes: Codes | None, block: Block, rows: Ints) -> Block:
+    def _dense(
+        self, values: list[Column], codes: Codes | None, columns: list[list[Column]], block: Block, rows: Ints
+    ) -> Block:
         """These `rows` as a dense block of their `averaged_columns`."""
         X = self.averaged_columns([column[rows] for column in values])
         dense = Block((DenseColumns(X),), len(rows), None if block.weights is None else block.weights[rows])
-        return self._without_fixed_effects(dense, None if codes is None else codes[:, rows])
+        return self._without_fixed_effects(
+            dense, None if codes is None else codes[:, rows], [[column[rows] for column in each] for each in columns]
+        )
 
     def averaged_columns(self, values: list[Column]) -> Floats:
         """X, (n, width), from the variables' values, with the training shares as an unseen level's dummies."""

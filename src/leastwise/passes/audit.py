@@ -116,7 +116,7 @@ def _evaluated(spec: Spec, rows: ModelRows) -> Iterator[tuple[Node, Column]]:
         if not (spec.imputes and is_imputed(variable)):
             yield variable.expression, values
     for factor, columns in zip(spec.absorbed, rows.absorbed, strict=True):
-        yield from zip(factor.expressions, columns, strict=True)
+        yield from zip(factor.expressions + factor.slopes, columns, strict=True)
     if rows.response is not None:
         yield spec.response.expression, rows.response
 
@@ -149,9 +149,10 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
     if rows.level_codes is not None:
         for factor, columns, codes in zip(spec.absorbed, rows.absorbed, rows.level_codes, strict=True):
             is_unused |= codes < 0
-            if names := _new_levels(columns, np.flatnonzero(codes < 0)):
+            keys = columns[: len(factor.expressions)]
+            if names := _new_levels(keys, np.flatnonzero(codes < 0)):
                 unseen[factor.name] = names
-                is_missing = np.logical_or.reduce([column.missing() for column in columns])
+                is_missing = np.logical_or.reduce([column.missing() for column in keys])
                 unseen_rows[factor.name] = int(np.count_nonzero((codes < 0) & ~is_missing))
     dropped = int(np.count_nonzero(is_unused))
     if rows.weights is not None:

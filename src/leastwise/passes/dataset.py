@@ -214,7 +214,7 @@ class _Mapper(Generic[T]):
             block = as_read
             if self.layout.effects and rows.level_codes is not None:
                 block = self.layout.effects.taken_out_of(
-                    block, rows.level_codes[:, first_row : first_row + block.length]
+                    block, rows.level_codes[:, first_row : first_row + block.length], rows.absorbed, first_row
                 )
             counts = None if first_row else audited.counts
             roles = self.layout.spec.roles

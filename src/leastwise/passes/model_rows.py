@@ -56,7 +56,7 @@ class ModelRows:
     def as_trained(layout: Layout, batch: Batch, *, with_response: bool) -> ModelRows:
         """Evaluate a fixed layout on a batch, checking that each input is of the kind that it was in training."""
         inputs = batch.read()
-        for name in layout.spec.predictor_inputs:
+        for name in layout.spec.predictor_inputs + layout.spec.slope_inputs:
             _check_kind(layout.spec, name, inputs[name], layout.inputs[name])
         rows = ModelRows._computed(layout.spec, batch, inputs, with_response=with_response)
         rows = rows.filled(layout.spec)
@@ -90,7 +90,7 @@ class ModelRows:
         pairs = zip(spec.variables, self.values, strict=True)
         variables = tuple([asked.observed(values, usable) for asked, values in pairs])
         response = spec.response.observed(self.response, usable)
-        names = spec.predictor_inputs + spec.response_inputs
+        names = spec.predictor_inputs + spec.response_inputs + spec.slope_inputs
         inputs = {name: input_kind(spec, name, self.inputs[name]) for name in names}
         if response is not spec.response or variables != spec.variables:
             spec = replace(spec, response=response, variables=variables)

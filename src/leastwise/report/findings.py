@@ -15,6 +15,7 @@ from leastwise.core.coordinates import PREDICTORS
 from leastwise.design.layout import Layout
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, listing, option
+from leastwise.formula.syntax import show
 from leastwise.least_squares.bounded import BoundedParts
 from leastwise.least_squares.tables import cause
 from leastwise.model.covariance import DEFAULT_LEVEL, Reason
@@ -281,11 +282,14 @@ def how_to_read(description: Description, topics: Topics) -> Iterator[str]:
     """The sentences that say how to interpret the findings, with their caveats."""
     parts = description.parts
     response = Response.of(parts)
-    absorbed = [factor.name for factor in parts.layout.spec.absorbed]
+    absorbed = [factor.bare_name for factor in parts.layout.spec.absorbed]
     if len(topics.inputs.terms_by_input) > 1:
         yield "Each figure compares rows that are alike in the model's other columns."
     if absorbed:
         yield f"Whatever is common to the rows of each {' and each '.join(absorbed)} is allowed for."
+    for factor in parts.layout.spec.absorbed:
+        if factor.slopes:
+            yield f"So is each {factor.bare_name}'s own straight line in {' and '.join(map(show, factor.slopes))}."
     yield "A link shows a cause only if the study was designed for that, as a randomised experiment is."
     if response.base:
         yield f"A percentage is a change in the typical {response.name}, since its logarithm was fitted."

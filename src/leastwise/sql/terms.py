@@ -19,7 +19,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.fixed_effects import NULL_TOLERANCE, with_average_levels
+from leastwise.design.fixed_effects import NULL_TOLERANCE, refuse_slopes, with_average_levels
 from leastwise.design.layout import DroppedTerms
 from leastwise.design.spec import ARRAY
 from leastwise.design.terms.base import Variable
@@ -83,6 +83,7 @@ class Terms:
         self.moments = parts.estimate.moments
         self.averages = averages
         spec = layout.spec
+        refuse_slopes(spec, "Export to SQL")
         kinds = (
             dict.fromkeys(spec.variables[0].column_names(), layout.inputs[ARRAY]) if spec.array_width else layout.inputs
         )

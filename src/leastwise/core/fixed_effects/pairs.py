@@ -17,6 +17,7 @@ from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.threads import ordered_map
 
 # The rows of an array of amounts. With frequency weights, or none, one row serves as WEIGHT and ROWS.
+# Absorbed slopes put more double-doubles before ROWS, two rows for each.
 WEIGHT = 0
 WEIGHT_LO = 1
 ROWS = -1
@@ -163,9 +164,7 @@ def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) ->
 
     `slots` says where each partner was last written.
     """
-    weights = amounts[WEIGHT]
     rows = amounts[ROWS]
-    has_precisions = len(amounts) == WITH_PRECISIONS
     size = 0
     for level in range(len(starts) - 1):
         start = size
@@ -181,9 +180,10 @@ def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) ->
                 continue
             rows[slot] += rows[k]
             has_cancelled |= rows[slot] == 0
-            if has_precisions:
-                weights_lo = amounts[WEIGHT_LO]
-                weights[slot], weights_lo[slot] = dd.add(weights[slot], weights_lo[slot], weights[k], weights_lo[k])
+            for row in range(0, len(amounts) - 1, 2):
+                hi = amounts[row]
+                lo = amounts[row + 1]
+                hi[slot], lo[slot] = dd.add(hi[slot], lo[slot], hi[k], lo[k])
         if has_cancelled:
             size = _drop_empty(partners, amounts, slots, start, size)
         starts[level] = start
@@ -194,9 +194,8 @@ def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) ->
 def _move(partners: Codes, amounts: Floats, source: np.uint64, target: np.uint64) -> None:
     partners[target] = partners[source]
     amounts[WEIGHT, target] = amounts[WEIGHT, source]
-    if len(amounts) == WITH_PRECISIONS:
-        amounts[WEIGHT_LO, target] = amounts[WEIGHT_LO, source]
-        amounts[ROWS, target] = amounts[ROWS, source]
+    for row in range(WEIGHT_LO, len(amounts)):
+        amounts[row, target] = amounts[row, source]
 
 
 @helper

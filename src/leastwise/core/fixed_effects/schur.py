@@ -271,13 +271,13 @@ def explained_rows(
             for signed in range(starts[level], starts[level + 1]):
                 k = np.uint64(signed)
                 partner = np.uint32(partners[k] - eliminated)
-                if row[partner] < 0:
+                if row[partner] == -np.inf:
                     row[partner] = 0.0
                     columns[size] = partner
                     size += 1
                 row[partner] += share * weights[k]
         for slot in range(first, size):
             values[slot] = row[columns[slot]]
-            row[columns[slot]] = -1.0  # which marks an entry that the row does not have
+            row[columns[slot]] = -np.inf  # which marks an entry that the row does not have
         ends[j] = size
     return True

@@ -353,10 +353,10 @@ def absorbed_leverage(
     effects = rows.layout.effects
     assert effects
     rank = estimate.whitening.count
-    weights = estimate.coordinates.scale_weights(effects.weights)
+    weights = estimate.coordinates.scale_weights(effects.column_weights)
     summed = over(partial(_cell_sums, estimate, count, factors)).values
     cells = {factor: _Cells.of(summed[factor], count) for factor in factors}
-    sizes = [len(levels) for levels in effects.levels]
+    sizes = [len(effects.columns_of(factor)) for factor in range(len(effects.levels))]
     largest = sizes.index(max(sizes))
     others = sum(sizes) - max(sizes)
     kept = others + (max(sizes) if largest in factors else 0)
@@ -393,9 +393,13 @@ def _cell_sums(estimate: Estimate, count: int, factors: list[int], rows: Grouped
     block = rows.block if is_kept.all() else rows.block.only(is_kept)
     assert block.taken_out
     weighted = np.multiply(estimate.whitened(block), rows.weights[is_kept, None], order="C")
-    levels = block.taken_out.codes_of(block)
-    keys = {factor: Numbers(levels[factor] * float(count) + rows.groups[is_kept]) for factor in factors}
-    return ByKey({factor: Groups.of(key).sums(weighted) for factor, key in keys.items()})
+    sums = {}
+    for factor in factors:
+        entries = block.taken_out.entries(block, factor)
+        keys = np.concatenate([numbers * float(count) + rows.groups[is_kept] for numbers, _ in entries])
+        values = weighted if len(entries) == 1 else np.vstack([weighted * each[:, None] for _, each in entries])
+        sums[factor] = Groups.of(Numbers(keys)).sums(values)
+    return ByKey(sums)
 
 
 def _level_roots(
@@ -403,8 +407,8 @@ def _level_roots(
 ) -> Floats:
     """(D'WD)^(-1/2) R_g, by eliminating the largest factor's diagonal block and factoring its Schur complement."""
     rank = estimate.whitening.count
-    weights = estimate.coordinates.scale_weights(effects.weights)
-    first = effects.spans[largest]
+    weights = estimate.coordinates.scale_weights(effects.column_weights)
+    first = effects.columns_of(largest)
     is_first = np.zeros(len(weights), np.bool_)
     is_first[first] = True
     is_kept = ~is_first | (largest in cells)
@@ -416,7 +420,7 @@ def _level_roots(
     roots = [of_first / np.sqrt(weights[is_first & is_kept, None])]
     if not is_first.all():
         rest = np.flatnonzero(~is_first)
-        with_rest: Any = rows.reduce(partial(_level_products, estimate, rest))
+        with_rest: Any = rows.reduce(partial(_level_products, estimate, len(weights), rest))
         shares = with_rest[first] / weights[first, None]
         schur = (with_rest[rest] - with_rest[first].T @ shares).toarray()
         of_rest = sums[~is_first[is_kept]] - (shares.T @ of_first if len(of_first) else 0.0)
@@ -427,16 +431,17 @@ def _level_roots(
     return np.concatenate(roots).reshape(-1, count, rank).transpose(1, 0, 2)
 
 
-def _level_products(estimate: Estimate, wanted: Ints, piece: Piece) -> Any:
-    """The `wanted` columns of D'WD, as a SciPy array."""
+def _level_products(estimate: Estimate, count: int, wanted: Ints, piece: Piece) -> Any:
+    """The `wanted` columns of D'WD, of the `count` in all, as a SciPy array."""
     from scipy import sparse
 
     block = piece.block
     if not block.n:
         return None
     assert block.taken_out
-    levels = block.taken_out.codes_of(block)
-    shape = (block.n, max(span.stop for span in block.taken_out.spans))
-    roots = np.sqrt(estimate.weights(block)).repeat(len(levels))
+    entries = [each for factor in range(len(block.taken_out.codes)) for each in block.taken_out.entries(block, factor)]
+    levels, values = (np.array(each) for each in zip(*entries, strict=True))
+    roots = (values * np.sqrt(estimate.weights(block))).T.ravel()
+    shape = (block.n, count)
     dummies = sparse.csr_array((roots, levels.T.ravel(), np.arange(0, levels.size + 1, len(levels))), shape=shape)
     return (dummies.T @ dummies[:, wanted]).tocsr()

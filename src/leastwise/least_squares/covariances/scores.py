@@ -49,23 +49,23 @@ _CANCELLED = 1e-9  # groups' scores that are this share of their rows' have canc
 _MARGIN = 100  # by which a score must exceed the error that is measured in them all
 
 
-def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | None) -> float:
+def small_sample_df(
+    estimate: Estimate, rows: CodedDataset, nesting: Nesting | None, *, as_fixest: bool = True
+) -> float:
     """The n - k of the small-sample factors, where k leaves out absorbed factors nested in the clusters.
 
     The residuals of such a factor's level lie within one cluster, where they are added up anyway, so its effect costs
     no degree of freedom there, as in fixest and Stata's xtreg. Without clusters or fixed effects it is `df_resid`.
+    The same is true of its slopes, but fixest counts those.
     """
     layout = rows.layout
     if layout.effects is None:
         return estimate.df_resid
     crossing = [non_nested_factors(layout, nesting, role) for role in layout.spec.roles.cluster_ways]
     kept = [factor for factor in range(len(layout.spec.absorbed)) if all(factor in factors for factors in crossing)]
-    rank = layout.effects.rank_of_only(kept)
-    if rank is None:
-        from leastwise.least_squares.fixed_effects.within_estimator import counted_rank
+    from leastwise.least_squares.fixed_effects.within_estimator import nested_rank
 
-        rank = counted_rank(rows, kept)
-    return estimate.df_resid + max(estimate.absorbed_rank - rank, 0)
+    return estimate.df_resid + nested_rank(estimate, rows, kept, with_slopes=not as_fixest)
 
 
 @dataclass(frozen=True)
@@ -386,7 +386,7 @@ def _from_scores(
     with one_blas_thread():  # LAPACK's bits depend on its thread count
         scores, axes = _accurate_scores(estimate, rows, meat, first)
         size = axis_scales(_filled_meat(estimate, scores), axes)
-        df = small_sample_df(estimate, rows, scores.nesting)
+        df = small_sample_df(estimate, rows, scores.nesting, as_fixest=not meat.block_power)
         if meat.is_grouped:
             sums = ScoreSums(
                 estimate=estimate,

@@ -120,7 +120,8 @@ class IVTerms:
             for new, old in enumerate(columns[:-1].tolist())
             if old != ONES and old in effects.constant_within
         }
-        effects = replace(effects, values=effects.values[columns], constant_within=constant_within)
+        slopes = {factor: replace(each, values=each.values[columns]) for factor, each in effects.slopes.items()}
+        effects = replace(effects, values=effects.values[columns], slopes=slopes, constant_within=constant_within)
         return replace(layout, effects=effects)
 
     def _as_response(self, column: int) -> NumericTerm:

@@ -15,12 +15,13 @@ from leastwise.core.fixed_effects.pairs import ROWS, WEIGHT, WITH_PRECISIONS, Pa
 from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats
 from leastwise.design import condition, spec
+from leastwise.design.absorbed_slopes import LevelSlopes
 from leastwise.design.fixed_effects import FixedEffects
 from leastwise.design.imputation import is_imputed
 from leastwise.design.layout import Layout
 from leastwise.design.spec import ARRAY, Form, Spec
 from leastwise.design.terms import base, registry
-from leastwise.design.terms.absorbed import AbsorbedFactor, Levels
+from leastwise.design.terms.absorbed import MAX_SLOPES, AbsorbedFactor, Levels
 from leastwise.design.terms.base import term_of
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import Fill, MatrixTerm, MissingIndicator, NumericTerm
@@ -29,6 +30,7 @@ from leastwise.formula import functions, syntax
 from leastwise.formula.lags import MAX_PERIODS, lags_in
 from leastwise.model.saved.records import CoordinatesRecord, Count, Number, Packed, Positive, Record, number, require
 from leastwise.passes import level_sums
+from leastwise.passes.slope_sums import SlopeSums, level_products, pair_products
 from leastwise.sources import columns
 from leastwise.sources.columns import Kind
 
@@ -229,16 +231,24 @@ class AbsorbedRecord(Record, frozen=True):
 
     name: str
     expressions: Annotated[tuple[Expression, ...], msgspec.Meta(min_length=1)]
+    slopes: Annotated[tuple[Expression, ...], msgspec.Meta(max_length=MAX_SLOPES)] = ()
 
     @staticmethod
     def of(factor: AbsorbedFactor) -> AbsorbedRecord:
-        return AbsorbedRecord(name=factor.name, expressions=tuple(map(record, factor.expressions)))
+        return AbsorbedRecord(
+            name=factor.name,
+            expressions=tuple(map(record, factor.expressions)),
+            slopes=tuple(map(record, factor.slopes)),
+        )
 
     def restore(self) -> AbsorbedFactor:
         nodes = tuple(map(restore, self.expressions))
         for node in nodes:
             registry.check_expression(node, may_be_text=True)
-        return AbsorbedFactor(self.name, nodes)
+        slopes = tuple(map(restore, self.slopes))
+        for node in slopes:
+            registry.check_expression(node)
+        return AbsorbedFactor(self.name, nodes, slopes)
 
 
 class LevelNamesRecord(Record, frozen=True, tag="names"):
@@ -296,6 +306,29 @@ def _positive(packed: Packed, count: int, what: str) -> Floats:
     return values
 
 
+class LevelSlopesRecord(Record, frozen=True):
+    """One factor's absorbed slopes: see `design.absorbed_slopes`."""
+
+    basis: Packed
+    weights: Packed
+    values: Packed
+
+    @staticmethod
+    def of(slopes: LevelSlopes) -> LevelSlopesRecord:
+        return LevelSlopesRecord(
+            basis=Packed.of(slopes.basis), weights=Packed.of(slopes.weights), values=Packed.of(slopes.values)
+        )
+
+    def restore(self, count: int, levels: int, m: int) -> LevelSlopes:
+        weights = self.weights.floats((count * levels,), "absorbed slopes")
+        require((weights >= 0).all(), "absorbed slopes")
+        return LevelSlopes(
+            basis=self.basis.exact((count + 1, len(weights)), "absorbed slopes"),
+            weights=weights,
+            values=self.values.exact((m, len(weights)), "absorbed slopes"),
+        )
+
+
 class FixedEffectsRecord(Record, frozen=True):
     """The fixed effects: see `design.fixed_effects`. Levels are numbered in one sequence, largest factor first."""
 
@@ -309,6 +342,7 @@ class FixedEffectsRecord(Record, frozen=True):
     exact_rank: bool
     remainders: bool
     constant_within: tuple[tuple[Count, Count | None], ...]
+    slopes: tuple[LevelSlopesRecord, ...] = ()
 
     @staticmethod
     def of(effects: FixedEffects) -> FixedEffectsRecord:
@@ -323,6 +357,7 @@ class FixedEffectsRecord(Record, frozen=True):
             exact_rank=effects.is_rank_exact,
             remainders=effects.needs_double_double,
             constant_within=tuple(effects.constant_within.items()),
+            slopes=tuple(map(LevelSlopesRecord.of, effects.slopes.values())),
         )
 
     def restore(self, factors: tuple[AbsorbedFactor, ...], m: int) -> FixedEffects:
@@ -332,6 +367,8 @@ class FixedEffectsRecord(Record, frozen=True):
         components = np.array(self.components, np.int64)
         require(len(groups) == count and components.shape == (len(levels), len(levels)), "connected groups")
         require(all(0 < j < m - 1 and (k or 0) < len(levels) for j, k in self.constant_within), "absorbed terms")
+        with_slopes = [k for k, factor in enumerate(factors) if factor.slopes]
+        require(len(with_slopes) == len(self.slopes), "absorbed slopes")
         return FixedEffects(
             levels=levels,
             values=self.values.exact((m, count), "effects"),
@@ -343,6 +380,10 @@ class FixedEffectsRecord(Record, frozen=True):
             is_rank_exact=self.exact_rank,
             needs_double_double=self.remainders,
             constant_within=dict(self.constant_within),
+            slopes={
+                k: each.restore(len(factors[k].slopes), len(levels[k]), m)
+                for k, each in zip(with_slopes, self.slopes, strict=True)
+            },
         )
 
 
@@ -356,6 +397,7 @@ class LevelSumsRecord(Record, frozen=True):
     first: bytes
     second: bytes
     amounts: Packed
+    slope_sums: tuple[Packed, ...] = ()  # those of `passes.slope_sums.SlopeSums`, and then its squares
 
     @staticmethod
     def of(totals: level_sums.LevelTotals) -> LevelSumsRecord:
@@ -368,6 +410,7 @@ class LevelSumsRecord(Record, frozen=True):
             first=_packed_codes(pairs.first),
             second=_packed_codes(pairs.second),
             amounts=Packed.of(totals.table.amounts),
+            slope_sums=tuple(map(Packed.of, (*totals.slopes.sums, totals.slopes.squares))) if totals.slopes else (),
         )
 
     def restore(self, factors: tuple[AbsorbedFactor, ...], m: int, *, has_precisions: bool) -> level_sums.LevelSums:
@@ -376,6 +419,9 @@ class LevelSumsRecord(Record, frozen=True):
         first = _codes(self.first, count, "pairs of levels")
         second = _codes(self.second, count, "pairs of levels")
         depth = WITH_PRECISIONS if has_precisions and len(levels) > 1 else 1
+        slopes = self._slopes(tuple(len(factor.slopes) for factor in factors), m, count)
+        if slopes:
+            depth = 2 * len(pair_products(slopes.counts)) + 1
         amounts = self.amounts.floats((depth, len(first)), "pairs of levels")
         require(len(first) == len(second) and (amounts[[WEIGHT, ROWS]] > 0).all(), "pairs of levels")
         sums: DD = self.sums.exact((m, count), "sums by level")
@@ -385,10 +431,22 @@ class LevelSumsRecord(Record, frozen=True):
             coordinates=self.coordinates.restore(m),
             sums=sums,
             rows=_positive(self.rows, count, "rows by level"),
+            slopes=slopes,
             pairs=(Pairs(first, second, amounts),),
         )
         _require_consistent_pairs(part, first, second, amounts[ROWS])
         return level_sums.LevelSums((part,))
+
+    def _slopes(self, counts: tuple[int, ...], m: int, count: int) -> SlopeSums | None:
+        require(len(self.slope_sums) == sum(counts) + any(counts), "sums by level")
+        if not any(counts):
+            return None
+        *sums, squares = self.slope_sums
+        return SlopeSums(
+            counts,
+            tuple(each.exact((m, count), "sums by level") for each in sums),
+            squares.exact((len(level_products(counts)), count), "sums by level"),
+        )
 
 
 def _require_consistent_pairs(part: level_sums.LevelPart, first: Codes, second: Codes, rows: Floats) -> None:
@@ -641,7 +699,7 @@ def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
     else:
         require(not any(isinstance(variable, MatrixTerm) for variable in spec.variables), "variables")
     if inputs:
-        require(inputs.keys() == {*spec.predictor_inputs, *spec.response_inputs}, "inputs")
+        require(inputs.keys() == {*spec.predictor_inputs, *spec.response_inputs, *spec.slope_inputs}, "inputs")
         with_columns = (each for each in spec.variables if not isinstance(each, MissingIndicator))
         require(all(each.width and not isinstance(each, UndecidedTerm) for each in with_columns), "variables")
     if inputs and spec.fills is not None:
