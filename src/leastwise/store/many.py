@@ -15,6 +15,7 @@ from leastwise.core.dd import DD
 from leastwise.core.group_grams import GroupGrams, exact_rows
 from leastwise.core.group_ldl import each_symmetrised
 from leastwise.core.simd import whole_vectors
+from leastwise.core.window_sums import WindowRows
 from leastwise.design import spec
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import names_in
@@ -34,7 +35,6 @@ from leastwise.many.windows.fits import RollingFits
 from leastwise.many.windows.members import WindowParts
 from leastwise.many.windows.periods import Windows
 from leastwise.many.windows.solver import SolvedWindows, WindowEquations
-from leastwise.many.windows.sums import WindowRows
 from leastwise.model.fit import Fit
 from leastwise.model.saved.estimate import CalibrationRecord, NotNegative, restored_calibration
 from leastwise.model.saved.layout import LayoutRecord, VariableRecord

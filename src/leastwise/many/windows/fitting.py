@@ -18,6 +18,7 @@ from leastwise.core.group_grams import padded_rows
 from leastwise.core.jit import Bools, Ints
 from leastwise.core.simd import as_input
 from leastwise.core.solve import TOLERANCE
+from leastwise.core.window_sums import WindowRows
 from leastwise.design.fixed_effects import refuse_absorbed
 from leastwise.design.layout import Layout
 from leastwise.design.terms.factor import FactorTerm
@@ -35,7 +36,6 @@ from leastwise.many.windows.fits import RollingFits
 from leastwise.many.windows.members import ROW, WindowParts
 from leastwise.many.windows.periods import Spans, Windows, periods_of
 from leastwise.many.windows.solver import WindowEquations
-from leastwise.many.windows.sums import WindowRows
 from leastwise.model.intervals import NO_CALIBRATION
 from leastwise.model.options import SummedModels
 from leastwise.model.parts import FitParts

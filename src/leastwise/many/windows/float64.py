@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES
 from leastwise.core.gram import FAST_NOISE
 from leastwise.core.jit import Floats, inlined, kernel
-from leastwise.many.windows.sums import ORIGIN, PRODUCTS
+from leastwise.core.window_sums import ORIGIN, PRODUCTS
 
 _LANES = 64  # windows that are factored at a time
 _NOISE = 2 * FAST_NOISE  # the elimination's rounding is as large again as that of the Gram

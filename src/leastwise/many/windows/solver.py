@@ -17,6 +17,7 @@ from leastwise.core.dd import DD
 from leastwise.core.group_grams import GroupGrams
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.solve import TOLERANCE
+from leastwise.core.window_sums import WindowRows
 from leastwise.design.layout import Layout
 from leastwise.estimation.rounded_decimals import TINY_BESIDE_SD
 from leastwise.many.groups.members import SolvedGroups
@@ -32,7 +33,6 @@ from leastwise.many.statistics import (
 )
 from leastwise.many.windows import float64
 from leastwise.many.windows.float64 import Estimates
-from leastwise.many.windows.sums import WindowRows
 from leastwise.model.parts import FitParts
 from leastwise.penalised.problem import Penalty
 from leastwise.threads import ordered_map

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
@@ -204,7 +205,7 @@ def ridge(
     [2.25, 1.1]
     """
     model, data = model_and_data(formula, data, X, y)
-    is_fixed = alpha is not None and np.ndim(alpha) == 0 and cv is None and folds is None
+    is_fixed = isinstance(alpha, Real) and cv is None and folds is None
     if window is None or not is_fixed:
         cv = options.cv_for_time(time, cv, folds, serves_lags=options.uses_lags(model, where))
     searches = [parse_search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
