@@ -20,7 +20,7 @@ from leastwise.threads import thread_count
 ROWS = 2_000_000
 FIRMS = 8_695
 EFFECTS = ("worker", "worker + year", "worker + year + firm")
-SLOPES = ("worker[year]", "worker[year] + firm")
+SLOPES = ("worker[year]", "worker[year] + year", "worker[year] + firm")
 SMALL_ROWS = 1_000
 FLIGHTS = "arr_delay ~ dep_delay | tailnum + dest + time_hour"
 
