@@ -31,7 +31,7 @@ _FITTING = (options.FoldOptions, options.Output, options.ReadOptions)
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "ols": ("Fit by least squares.", (options.FitInputs, options.LeastSquaresOnly, *_FITTING)),
     "iv": (
-        'Fit by two-stage least squares: "y ~ w | x ~ z" has z as the instrument for x.',
+        'Fit by two-stage least squares. In "y ~ w | x ~ z", z is the instrument for x.',
         (options.FitInputs, options.LeastSquaresOnly, *_FITTING),
     ),
     "ridge": (
