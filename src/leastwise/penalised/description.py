@@ -15,7 +15,7 @@ from leastwise.errors import counted, listing, option
 from leastwise.estimation.bounds import in_words
 from leastwise.model.description import Description, FitCall, HeldOutError, Plot, ReferenceFit
 from leastwise.passes.guards import USUAL_FOLDS
-from leastwise.penalised.result import PenalisedFit
+from leastwise.penalised.result import PenalisedFit, ShrinkageFit
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.formats import number
 from leastwise.validation import schemes
@@ -157,13 +157,11 @@ def _claim(paired: PairedErrors) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class PenalisedDescription(Description):
-    """The figures, notes and verdict that the views show for any penalised fit."""
+class ShrinkageDescription(Description):
+    """What the views show of any fit that is compared with least squares: its error, and the reference fit."""
 
-    fit: PenalisedFit
+    fit: ShrinkageFit
 
-    SUBJECT: ClassVar[str]  # as in "the lasso predicts better"
-    FUNCTION: ClassVar[str]
     MOST_COLUMNS = 40
 
     @property
@@ -173,6 +171,45 @@ class PenalisedDescription(Description):
     @property
     def _selection(self) -> Selection:
         return self.parts.solution.selection
+
+    @property
+    def error_method(self) -> str:
+        curve = self._selection.curve
+        return schemes.in_words(curve.scheme, curve.folds) if curve else schemes.GCV_IN_WORDS
+
+    def _with_warning_of_neighbours(self, sentence: str) -> str:
+        if not self._selection.dependence > 0:
+            return sentence
+        return f"{sentence} {schemes.dependence_note(self._selection.dependence, self.parts.counts.in_the_data)}"
+
+    def held_out_error(self) -> HeldOutError | None:
+        mse = self.fit.mse
+        if not self._selection.is_held_out or math.isnan(mse):
+            return None
+        return HeldOutError(mse, self.error_method, is_too_low=self._selection.dependence > 0)
+
+    def reference_fit(self) -> ReferenceFit | None:
+        coef = self.fit.ols_coef
+        return None if coef is None else ReferenceFit("least squares", coef)
+
+    @property
+    @abstractmethod
+    def verdict(self) -> str: ...
+
+    def notes(self) -> Iterator[str]:
+        constants = [self.parts.layout.names[k] for k in self.parts.zeroed_constants()]
+        if constants:
+            yield f"Constant, so given a coefficient of zero: {listing(constants)}."
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedDescription(ShrinkageDescription):
+    """The figures, notes and verdict that the views show for any penalised fit."""
+
+    fit: PenalisedFit
+
+    SUBJECT: ClassVar[str]  # as in "the lasso predicts better"
+    FUNCTION: ClassVar[str]
 
     @property
     def _alphas_searched(self) -> int:
@@ -210,11 +247,6 @@ class PenalisedDescription(Description):
         """The figures for the model's size, which are printed after alpha."""
 
     @property
-    def error_method(self) -> str:
-        curve = self._selection.curve
-        return schemes.in_words(curve.scheme, curve.folds) if curve else schemes.GCV_IN_WORDS
-
-    @property
     def verdict(self) -> str:
         fit = self.fit
         selection = self._selection
@@ -222,11 +254,6 @@ class PenalisedDescription(Description):
         if curve is None or not selection.is_held_out:
             return without_held_out_error(self.SUBJECT, has_ols=fit.ols_coef is not None)
         return verdict(PairedErrors.of(self.SUBJECT, self.parts))
-
-    def _with_warning_of_neighbours(self, sentence: str) -> str:
-        if not self.fit.rows_are_dependent:
-            return sentence
-        return f"{sentence} {schemes.dependence_note(self._selection.dependence, self.parts.counts.in_the_data)}"
 
     def call(self) -> FitCall:
         selection = self._selection
@@ -288,9 +315,7 @@ class PenalisedDescription(Description):
 
     def notes(self) -> Iterator[str]:
         yield from self._grid_notes()
-        constants = [self.parts.layout.names[k] for k in self.parts.zeroed_constants()]
-        if constants:
-            yield f"Constant, so given a coefficient of zero: {listing(constants)}."
+        yield from super().notes()
 
     def _grid_notes(self) -> Iterator[str]:
         curve = self._selection.search_curve
@@ -311,16 +336,6 @@ class PenalisedDescription(Description):
     def _how_far(self) -> str:
         bounds = self.parts.solution.penalty.bounds
         return "as far as their bounds allow" if bounds else "to nothing: they do not help to predict"
-
-    def held_out_error(self) -> HeldOutError | None:
-        fit = self.fit
-        if not fit.is_held_out or math.isnan(fit.mse):
-            return None
-        return HeldOutError(fit.mse, self.error_method, is_too_low=fit.rows_are_dependent)
-
-    def reference_fit(self) -> ReferenceFit | None:
-        coef = self.fit.ols_coef
-        return None if coef is None else ReferenceFit("least squares", coef)
 
     @property
     def variant(self) -> str:

@@ -17,14 +17,52 @@ from leastwise.render.table import Table, read_only
 from leastwise.validation.search import AlphaRule
 
 if TYPE_CHECKING:
-    from leastwise.penalised.description import PenalisedDescription
+    from leastwise.penalised.description import PenalisedDescription, ShrinkageDescription
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PenalisedFit(Fit):
-    """A fit whose coefficients are shrunk by a penalty of strength `alpha`."""
+class ShrinkageFit(Fit):
+    """A fit that accepts some bias for less variance, and so is compared with least squares."""
 
     _parts: PenalisedParts
+
+    @abstractmethod
+    def describe(self) -> ShrinkageDescription:
+        """What the printout, the report and the other views need to know of the method."""
+
+    @property
+    def mse(self) -> float:
+        """The mean squared error, by the method that `error_method` names: held out, or else GCV.
+
+        It is NaN for iterative ridge that held no rows out.
+        """
+        return self._parts.mse
+
+    @property
+    def ols_mse(self) -> float:
+        """The `mse` of least squares, on the same folds. NaN where that has no unique fit."""
+        return self._parts.ols_mse
+
+    @property
+    def error_method(self) -> str:
+        """How `mse` was found."""
+        return self.describe().error_method
+
+    @property
+    def ols_coef(self) -> Floats | None:
+        """The least squares coefficients, or None when there are too few rows or too many columns for them."""
+        coef = self._parts.solution.ols_coef
+        return None if coef is None else read_only(self._parts.by_term(coef))
+
+    @property
+    def verdict(self) -> str:
+        """This fit against least squares on held-out rows, in words; or why there is no verdict, and how to get one."""
+        return self.describe().verdict
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PenalisedFit(ShrinkageFit):
+    """A fit whose coefficients are shrunk by a penalty of strength `alpha`."""
 
     _EXPORTED: ClassVar[tuple[str, ...]] = (
         "alpha", "df", "standardize", "cv", "mse", "error_method", "ols_coef", "ols_mse", "verdict",
@@ -84,24 +122,6 @@ class PenalisedFit(Fit):
         return Table({"alpha": curve.alphas, "mse": mse, "se": se} | parts.sizes())
 
     @property
-    def mse(self) -> float:
-        """The mean squared error at `alpha`, by the method that `error_method` names: held out, or else GCV.
-
-        It is NaN for iterative ridge that held no rows out.
-        """
-        return self._parts.mse
-
-    @property
-    def ols_mse(self) -> float:
-        """The `mse` of least squares, on the same folds. NaN where that has no unique fit."""
-        return self._parts.ols_mse
-
-    @property
-    def error_method(self) -> str:
-        """How `mse` was found."""
-        return self.describe().error_method
-
-    @property
     def is_held_out(self) -> bool:
         """Whether `mse` was measured on rows left out of the fit. GCV is not: it is a formula on the training rows."""
         return self._parts.solution.selection.is_held_out
@@ -110,17 +130,6 @@ class PenalisedFit(Fit):
     def rows_are_dependent(self) -> bool:
         """Whether the folds separate neighbouring rows whose residuals are alike, so that `mse` may be too hopeful."""
         return self._parts.solution.selection.dependence > 0
-
-    @property
-    def ols_coef(self) -> Floats | None:
-        """The least squares coefficients, or None when there are too few rows or too many columns for them."""
-        coef = self._parts.solution.ols_coef
-        return None if coef is None else read_only(self._parts.by_term(coef))
-
-    @property
-    def verdict(self) -> str:
-        """This fit against least squares on held-out rows, in words; or why there is no verdict, and how to get one."""
-        return self.describe().verdict
 
     @cached_property
     def path(self) -> Table:

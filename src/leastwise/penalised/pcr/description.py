@@ -9,15 +9,20 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from leastwise.access import parts_of
-from leastwise.errors import counted, listing
-from leastwise.model.description import Description, FitCall, HeldOutError, Plot, ReferenceFit
-from leastwise.penalised.description import PairedErrors, folds_keywords, verdict, without_held_out_error
+from leastwise.errors import counted
+from leastwise.model.description import FitCall, Plot
+from leastwise.penalised.description import (
+    PairedErrors,
+    ShrinkageDescription,
+    folds_keywords,
+    verdict,
+    without_held_out_error,
+)
 from leastwise.penalised.pcr.result import PCRFit, PCRParts
 from leastwise.render.document import Part
 from leastwise.render.formats import percent
 from leastwise.render.table import Table
-from leastwise.validation import schemes
-from leastwise.validation.search import AlphaRule, Selection
+from leastwise.validation.search import AlphaRule
 
 if TYPE_CHECKING:
     from leastwise.report.worked.sheet import Sheet, Step
@@ -26,30 +31,20 @@ _MOST_WORKED = 20  # components
 
 
 @dataclass(frozen=True, eq=False)
-class PCRDescription(Description):
+class PCRDescription(ShrinkageDescription):
     """What the printout, the report and the other views say of a fit on principal components."""
 
     fit: PCRFit
 
     NAME = "principal components regression"
-    MOST_COLUMNS = 40
 
     @property
     def parts(self) -> PCRParts:
         return parts_of(self.fit)
 
     @property
-    def _selection(self) -> Selection:
-        return self.parts.solution.selection
-
-    @property
     def _columns(self) -> str:
         return "the standardised columns" if self.fit.standardize else "the columns as given"
-
-    @property
-    def error_method(self) -> str:
-        curve = self._selection.curve
-        return schemes.in_words(curve.scheme, curve.folds) if curve else schemes.GCV_IN_WORDS
 
     @property
     def verdict(self) -> str:
@@ -59,16 +54,12 @@ class PCRDescription(Description):
         if curve is None or not selection.is_held_out:
             return without_held_out_error("this fit", has_ols=fit.ols_coef is not None)
         if math.isnan(curve.ols_mse):
-            return self._with_warning("There are too few rows to judge least squares on held-out data.")
+            return self._with_warning_of_neighbours("There are too few rows to judge least squares on held-out data.")
         if fit.components == len(self.parts.solution.path.signal):
-            return self._with_warning("With every component, this has the fitted values of least squares.")
+            return self._with_warning_of_neighbours(
+                "With every component, this has the fitted values of least squares."
+            )
         return verdict(PairedErrors.of("this fit", self.parts))
-
-    def _with_warning(self, sentence: str) -> str:
-        dependence = self._selection.dependence
-        if dependence > 0:
-            return f"{sentence} {schemes.dependence_note(dependence, self.parts.counts.in_the_data)}"
-        return sentence
 
     def call(self) -> FitCall:
         selection = self._selection
@@ -111,20 +102,6 @@ class PCRDescription(Description):
         if selection.rule is AlphaRule.ONE_SE:
             rule = "as the fewest within one standard error of the least error"
         return f"That number was chosen by {self.error_method}, {rule}."
-
-    def notes(self) -> Iterator[str]:
-        constants = [self.parts.layout.names[k] for k in self.parts.zeroed_constants()]
-        if constants:
-            yield f"Constant, so given a coefficient of zero: {listing(constants)}."
-
-    def held_out_error(self) -> HeldOutError | None:
-        if not self._selection.is_held_out:
-            return None
-        return HeldOutError(self.fit.mse, self.error_method, is_too_low=self._selection.dependence > 0)
-
-    def reference_fit(self) -> ReferenceFit | None:
-        coef = self.fit.ols_coef
-        return None if coef is None else ReferenceFit("least squares", coef)
 
     @property
     def about_collinearity(self) -> str:

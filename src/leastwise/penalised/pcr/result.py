@@ -20,8 +20,9 @@ from leastwise.model.fit import Fit
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.penalised.pcr.solver import ComponentPath, PCRSolver, alphas_of, components_of
+from leastwise.penalised.result import ShrinkageFit
 from leastwise.penalised.solution import CoefficientPath, PenalisedParts, PenalisedSolution
-from leastwise.render.table import Table, read_only
+from leastwise.render.table import Table
 from leastwise.validation import reading
 from leastwise.validation.row_splits import RowSplits
 
@@ -103,7 +104,7 @@ class PCRParts(PenalisedParts):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PCRFit(Fit):
+class PCRFit(ShrinkageFit):
     """What `leastwise.pcr` returns. Its coefficients are those of the columns themselves, and have no p-values."""
 
     _parts: PCRParts
@@ -154,32 +155,6 @@ class PCRFit(Fit):
         coef = self._parts.path().coef
         names = [f"`{name}`" if name == "components" else name for name in self.terms]
         return Table(self._parts.sizes() | dict(zip(names, coef.T, strict=True)))
-
-    @property
-    def mse(self) -> float:
-        """The mean squared error, by the method that `error_method` names: held out, or else GCV."""
-        return self._parts.mse
-
-    @property
-    def ols_mse(self) -> float:
-        """The `mse` of least squares, on the same folds. NaN where that has no unique fit."""
-        return self._parts.ols_mse
-
-    @property
-    def error_method(self) -> str:
-        """How `mse` was found."""
-        return self.describe().error_method
-
-    @property
-    def ols_coef(self) -> Floats | None:
-        """The least squares coefficients, or None when there are too few rows for them."""
-        coef = self._parts.solution.ols_coef
-        return None if coef is None else read_only(self._parts.by_term(coef))
-
-    @property
-    def verdict(self) -> str:
-        """This fit against least squares on held-out rows, in words; or why there is no verdict, and how to get one."""
-        return self.describe().verdict
 
     def table(self) -> Table:
         """The coefficients beside those of least squares."""
