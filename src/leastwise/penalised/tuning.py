@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from leastwise.core.jit import Floats
 from leastwise.core.ldl import LAPACK_FROM
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
@@ -44,6 +45,14 @@ class Tuned(Generic[S]):
     estimate: Estimate
     error: float
     ols: Estimate | None
+
+    @property
+    def ols_coef(self) -> Floats | None:
+        return self.ols.coef if self.ols else None
+
+    @property
+    def ols_gcv(self) -> float:
+        return self.ols.gcv if self.ols else math.nan
 
 
 def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tuned[S]:

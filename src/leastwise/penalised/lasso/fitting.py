@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -211,8 +210,8 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         penalty=tuned.solver.penalty,
         selection=selection,
         estimate=estimate,
-        ols_coef=tuned.ols.coef if tuned.ols else None,
-        ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
+        ols_coef=tuned.ols_coef,
+        ols_gcv=tuned.ols_gcv,
         net=tuned.solver.net,
         solve_path=partial(_path, tuned, problem, rates),
         kkt_gradient=kkt_gradient,

@@ -6,7 +6,6 @@ part, and the lasso's active-set method solves it. Alpha 0 is least squares unde
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
@@ -142,8 +141,8 @@ def _fitted(tuned: Tuned[BoundedRidgeSolver]) -> Fitted[RidgeSolution]:
         penalty=penalty,
         selection=tuned.selection,
         estimate=tuned.estimate,
-        ols_coef=tuned.ols.coef if tuned.ols else None,
-        ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
+        ols_coef=tuned.ols_coef,
+        ols_gcv=tuned.ols_gcv,
         gram=tuned.grams.total,
     )
     return Fitted(tuned.grams, solution, tuned.error)

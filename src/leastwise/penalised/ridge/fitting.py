@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -44,8 +43,8 @@ def _tall(tuned: Tuned[RidgeSolver]) -> FittedRidge:
         penalty=tuned.solver.penalty,
         selection=tuned.selection,
         estimate=tuned.estimate,
-        ols_coef=tuned.ols.coef if tuned.ols else None,
-        ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
+        ols_coef=tuned.ols_coef,
+        ols_gcv=tuned.ols_gcv,
         gram=tuned.grams.total,
     )
     return Fitted(tuned.grams, solution, tuned.error)
