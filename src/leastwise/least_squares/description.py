@@ -25,7 +25,7 @@ from leastwise.model import notes
 from leastwise.model.covariance import DEFAULT_LEVEL, Reason
 from leastwise.model.description import Aggregates, Description, FitCall, HeldOutError, StandardErrors, Statistic
 from leastwise.passes.guards import absorb_hint
-from leastwise.render.formats import count, number, p_value, percent
+from leastwise.render.formats import count, number, p_equals, percent
 from leastwise.render.table import Table
 from leastwise.validation import schemes
 
@@ -115,7 +115,7 @@ class OLSDescription(Description):
     def _overall_test(self) -> str:
         test = self.parts.overall
         df = f"{test.df} and {test.df_resid:,.1f}".removesuffix(".0") if math.isfinite(test.df_resid) else f"{test.df}"
-        return f"F = {number(test.f)} on {df} degrees of freedom, p = {p_value(test.p)}.".replace("= <", "< ")
+        return f"F = {number(test.f)} on {df} degrees of freedom, {p_equals(test.p)}."
 
     def caveats(self, terms: Collection[str] | None = None) -> Iterator[str]:
         parts = self.parts

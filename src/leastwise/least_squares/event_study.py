@@ -27,7 +27,7 @@ from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test, reason_of
 from leastwise.model.covariance import DEFAULT_LEVEL, Reason, check_level
 from leastwise.model.description import Aggregates
-from leastwise.render.formats import degrees, number, p_value
+from leastwise.render.formats import degrees, number, p_equals
 from leastwise.render.table import Table
 from leastwise.sources.columns import PLAIN_NUMBER
 from leastwise.sources.levels import number_label
@@ -202,7 +202,7 @@ class EventStudy:
             if len(periods) < count:
                 span += f": {len(periods)} of the {count} can be tested"
             df = f"{test.df} and {degrees(float(test.df_resid))}" if math.isfinite(test.df_resid) else test.df
-            figures = f"F = {number(test.f)} on {df} degrees of freedom, p = {p_value(test.p)}".replace("= <", "< ")
+            figures = f"F = {number(test.f)} on {df} degrees of freedom, {p_equals(test.p)}"
             yield f"The joint test of no effect {before} ({span}) has {figures}."
         elif self.is_before.any():
             yield f"There is no joint test of the periods {before}, since none has a standard error."

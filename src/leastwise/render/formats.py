@@ -93,6 +93,11 @@ def p_value(value: float) -> str:
     return f"{value:.1e}" if value < _SMALL_P else f"{value:.4f}"
 
 
+def p_equals(value: float) -> str:
+    """A p-value for a sentence: "p = 0.0312", or "p < ..." if it is too small to show."""
+    return f"p = {p_value(value)}".replace("= <", "< ")
+
+
 def percent(share: float) -> str:
     """Format a share from 0 to 1 as a percentage, which is never rounded to 0% or 100%."""
     if 0 < share < _LEAST_SHARE:

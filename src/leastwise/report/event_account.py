@@ -9,7 +9,7 @@ from leastwise.least_squares.event_study import EventStudy
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
-from leastwise.render.formats import p_value
+from leastwise.render.formats import p_equals
 from leastwise.report.accounts import Account
 from leastwise.report.statements import Response, Statement
 
@@ -52,7 +52,7 @@ def _before(study: EventStudy) -> tuple[Statement, ...]:
         return (Statement(before="No earlier period can be tested, so nothing shows that the trends were parallel"),)
     test, periods = study.pre_test
     span = periods[0] if len(periods) == 1 else f"{periods[0]} to {periods[-1]}"
-    p = f"p = {p_value(test.p)}".replace("= <", "< ")
+    p = p_equals(test.p)
     if test.p < 1 - DEFAULT_LEVEL:
         words = f"already differ from the reference ({p}), so the later change may not be an effect of treatment"
     else:

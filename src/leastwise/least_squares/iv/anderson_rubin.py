@@ -22,7 +22,7 @@ from leastwise.core.jit import Floats
 from leastwise.least_squares.wald import Test
 from leastwise.model.covariance import check_level, f_tail
 from leastwise.render.document import Document
-from leastwise.render.formats import number, p_value
+from leastwise.render.formats import number, p_equals
 from leastwise.render.table import Printable
 
 Pieces = tuple[tuple[float, float], ...]
@@ -67,8 +67,8 @@ class AndersonRubinSet(Printable):
 
     def render(self, style: str) -> str:
         """The set and the test, as "text", "markdown", "latex" or "html"."""
-        test = f"For a value of {self.value:g}, F = {number(self.test.f)} and p = {p_value(self.test.p)}."
-        return Document((f"{self.sentence()} {test.replace('= <', '< ')}",)).render(style)
+        test = f"For a value of {self.value:g}, F = {number(self.test.f)} and {p_equals(self.test.p)}."
+        return Document((f"{self.sentence()} {test}",)).render(style)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

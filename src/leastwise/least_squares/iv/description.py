@@ -16,7 +16,7 @@ from leastwise.least_squares.iv.diagnostics import Diagnostic
 from leastwise.least_squares.iv.result import IVFit, IVParts
 from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.description import FitCall, Statistic
-from leastwise.render.formats import degrees, number, p_value
+from leastwise.render.formats import degrees, number, p_equals
 from leastwise.render.table import Table
 
 
@@ -76,7 +76,7 @@ class IVDescription(OLSDescription):
         for test, p in _tests(parts):
             if not math.isnan(test.statistic):
                 df = f"{test.df}" if math.isnan(test.df_resid) else f"{test.df} and {degrees(float(test.df_resid))}"
-                ending = "" if math.isnan(p) else f", p = {p_value(p)}".replace("= <", "< ")
+                ending = "" if math.isnan(p) else f", {p_equals(p)}"
                 yield f"{test.test[0].upper()}{test.test[1:]}: {number(test.statistic)} on {df} df{ending}."
         if parts.anderson_rubin and parts.has_residuals and not parts.is_weakly_identified:
             yield parts.confidence_set(DEFAULT_LEVEL).sentence()
