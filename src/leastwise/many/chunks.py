@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -28,7 +28,7 @@ from leastwise.passes.audit import Counts
 from leastwise.sources import base
 from leastwise.sources.base import Source, spans
 from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
-from leastwise.sources.concatenation import concatenated_column
+from leastwise.sources.concatenation import GatheredBatch, concatenated_column, place_among, places_of
 from leastwise.sources.levels import as_labels, as_stored
 from leastwise.sources.memory import MemorySource
 from leastwise.sources.sparse import SparseNumbers
@@ -42,16 +42,6 @@ MAX_CELLS = 10**8  # fits x folds x columns^2
 _CELLS_IN_A_PATH = 30  # of cross-products, that take as much memory as one coefficient does along the alphas
 _MOST_LEVELS = 2**32
 K = TypeVar("K")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _GroupBatch(Batch):
-    """Some rows of a chunk. `locate` tells a message where one of them is in the data."""
-
-    locate: Callable[[int], str]
-
-    def place(self, row: int) -> str:
-        return self.locate(row)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,7 +68,7 @@ class RowChunk:
 
     def as_batch(self) -> Batch:
         """A batch without columns, which tells a message where each of the rows is in the data."""
-        return _GroupBatch(read=dict, length=self.length, locate=partial(_place, self.batches, slice(0, self.length)))
+        return places_of(self.batches)
 
     def grouping(self, by: Sequence[str], *, verbatim: bool = False) -> Grouping:
         """The rows by their groups; with `verbatim`, by the columns `as_stored`."""
@@ -120,7 +110,7 @@ class RowChunk:
         for span in slices:
             picked = span if rows is None else rows[span]
             counts = self.counts if rows is None and not span.start else Counts(read=0)
-            yield _GroupBatch(
+            yield GatheredBatch(
                 read=partial(self._read, tuple(needs), picked),
                 length=span.stop - span.start,
                 start=start + span.start,
@@ -129,21 +119,11 @@ class RowChunk:
                 numbers=self.numbers[span] if rows is None and self.numbers is not None else None,
                 excluded=counts.excluded,
                 undecided=counts.undecided,
-                locate=partial(_place, self.batches, picked),
+                locate=partial(place_among, self.batches, picked),
             )
 
     def _read(self, names: tuple[str, ...], rows: slice | Ints) -> dict[str, Column]:
         return {name: self.columns[name][rows] for name in names}
-
-
-def _place(batches: list[Batch], rows: slice | Ints, position: int) -> str:
-    """The place in the data of the row at this `position` among some `rows` of the `batches`."""
-    row = rows.start + position if isinstance(rows, slice) else int(rows[position])
-    for batch in batches:
-        if row < batch.length:
-            break
-        row -= batch.length
-    return batch.place(row)
 
 
 class GroupSource(Source):

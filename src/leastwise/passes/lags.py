@@ -22,7 +22,7 @@ from leastwise.passes.groups import Groups, distinct_integers, pairs_of
 from leastwise.passes.timeline import calendar_of, on_calendar
 from leastwise.sources.base import Source, SourceView
 from leastwise.sources.columns import Batch, Column, Kind, Labels, Needs, Numbers
-from leastwise.sources.concatenation import concatenated_column
+from leastwise.sources.concatenation import concatenated_column, places_of
 from leastwise.sources.levels import as_decimals, as_labels, entry_levels
 from leastwise.sources.memory import MemorySource
 from leastwise.sources.streams import one_pass_only
@@ -34,8 +34,9 @@ _NO_ROW = -1
 
 def for_fitting(source: Source, lags: Mapping[str, Lagged], unit: Role | None, time: str) -> tuple[Source, Panel]:
     """The source with a column for each lag, and the panel whose period is the least step within any unit."""
-    table = _Table.of(source, lags, Panel(unit=unit, time=time))
-    index = _Index.of(table, Panel(unit=unit, time=time))
+    panel = Panel(unit=unit, time=time)
+    table = _Table.of(source, lags, panel)
+    index = _Index.of(table, panel)
     return _LaggedSource(source, lags, table, index), index.panel
 
 
@@ -93,20 +94,6 @@ def refuse_future_response(spec: Spec) -> None:
                 )
 
 
-@dataclass(frozen=True, slots=True)
-class _AllRows(Batch):
-    """Consecutive batches as one, for the places of its rows."""
-
-    parts: tuple[Batch, ...] = ()
-
-    def place(self, row: int) -> str:
-        for part in self.parts:
-            if row < part.length:
-                break
-            row -= part.length
-        return part.place(row)
-
-
 @dataclass(frozen=True)
 class _Table:
     """Whole `columns` of a source: its units and times, and what its lags read."""
@@ -131,7 +118,7 @@ class _Table:
         parts = list(ordered_map(lambda batch: (replace(batch, read=dict, cells=None), batch.read()), iter(batches)))
         if not parts:
             raise LeastwiseError("The data has no rows. Give at least one.")
-        rows = _AllRows(dict, sum(batch.length for batch, _ in parts), parts=tuple(batch for batch, _ in parts))
+        rows = places_of([batch for batch, _ in parts])
         kinds = needs | dict.fromkeys(panel.columns, "label")  # only where the batches disagree
         return _Table(
             rows, {name: concatenated_column(name, [own[name] for _, own in parts], kinds[name]) for name in needs}

@@ -1,17 +1,46 @@
-"""Join the columns of consecutive batches end to end."""
+"""Join the columns of consecutive batches end to end, and tell where in the data a joined row came from."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.columns import Batch, Column, Labels, Numbers
 from leastwise.sources.levels import as_labels
 from leastwise.sources.sparse import SparseMatrix, SparseNumbers, SparseVector
 from leastwise.sources.times import offsets_of
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GatheredBatch(Batch):
+    """Rows that were gathered from other batches. `locate` tells a message where one of them is in the data."""
+
+    locate: Callable[[int], str]
+
+    def place(self, row: int) -> str:
+        return self.locate(row)
+
+
+def place_among(batches: list[Batch], rows: slice | Ints, position: int) -> str:
+    """The place in the data of the row at this `position` among some `rows` of the `batches`."""
+    row = rows.start + position if isinstance(rows, slice) else int(rows[position])
+    for batch in batches:
+        if row < batch.length:
+            break
+        row -= batch.length
+    return batch.place(row)
+
+
+def places_of(batches: list[Batch]) -> Batch:
+    """The batches as one without columns, which tells a message where each of the rows is in the data."""
+    length = sum(batch.length for batch in batches)
+    return GatheredBatch(read=dict, length=length, locate=partial(place_among, batches, slice(0, length)))
 
 
 def concatenated_column(name: str, parts: list[Column], need: str | None) -> Column:
