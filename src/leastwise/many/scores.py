@@ -42,7 +42,11 @@ _SMALLEST_SQUARES = 1e-280  # below which they may have underflowed
 
 def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) -> Score:
     """The members' scores, as arrays. One that has no fit, or no row that it can predict, has n = 0 and NaN."""
-    scored = partial(_scores, parts, data, y, by)
+    return with_coverage(partial(_scores, parts, data, y, by), parts, request)
+
+
+def with_coverage(scored: Callable[[Request], Score], parts: FitsParts, request: Request) -> Score:
+    """The scores for the request. Intervals that need the fits' own weights are left to a second pass."""
     roles = parts.spec.roles
     lacks_weights = roles.has_precisions and request.weights is None
     first = scored(replace(request, interval=None) if lacks_weights else request)

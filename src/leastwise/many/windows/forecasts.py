@@ -24,13 +24,13 @@ from leastwise.many.prediction import (
     predict_groups,
     rows_for_members,
 )
-from leastwise.many.scores import given_responses, score_sums
+from leastwise.many.scores import given_responses, score_sums, with_coverage
 from leastwise.many.windows.members import WindowParts
 from leastwise.many.windows.periods import NO_WINDOW
 from leastwise.many.windows.solver import SolvedWindows
 from leastwise.model.prediction import collect_warnings
 from leastwise.model.predictor import DEFAULT_OPTIONS, Request
-from leastwise.model.score import Score, score_of, with_weighted_coverage
+from leastwise.model.score import Score, score_of
 from leastwise.model.sums import Sums
 from leastwise.passes.lags import horizon
 
@@ -138,11 +138,7 @@ def scores(parts: WindowParts, data: Any, y: Any, request: Request, *, by: Any) 
     """The scores of each group's forecasts, over all its windows. One that has none has n = 0 and NaN."""
     if request.options.scale != DEFAULT_OPTIONS.scale:
         raise LeastwiseError(f"Rolling windows are scored on the model's scale alone. Leave {option('scale')} out.")
-    scored = partial(_scores, parts, data, y, by)
-    roles = parts.spec.roles
-    lacks_weights = roles.has_precisions and request.weights is None
-    first = scored(replace(request, interval=None) if lacks_weights else request)
-    return with_weighted_coverage(first, scored, request, roles)
+    return with_coverage(partial(_scores, parts, data, y, by), parts, request)
 
 
 def _scores(parts: WindowParts, data: Any, y: Any, by: Any, request: Request) -> Score:
