@@ -57,6 +57,18 @@ def test_prediction_intervals_cover(n, p, components):
     assert 0.935 < np.mean(shares) < 0.98
 
 
+def test_many_columns_need_a_held_out_error_for_intervals(tmp_path):
+    """By the residuals, such intervals would hold about 82% of new rows."""
+    X, y = sample(120, 150)
+    for fit in (lw.pcr(X, y, cv="gcv"), lw.pcr(lw.summarize(X, y))):
+        fit.save(tmp_path / "fit.json")
+        fit.report(X, y, tmp_path / "report.html")
+        assert np.isnan(fit.errors(X, y).coverage)
+        with pytest.raises(lw.LeastwiseError, match="Refit with cv=10"):
+            lw.load(tmp_path / "fit.json").interval(X)
+    assert np.isfinite(lw.pcr(lw.summarize(X, y, cv=10), cv=10).interval(X)).all()
+
+
 def test_all_the_components_are_least_squares_and_none_the_mean():
     X, y = sample(40, 4)
     X = np.column_stack([X, X[:, 0], np.full(40, 7.0)])

@@ -103,7 +103,7 @@ class PenalisedSolution(ABC):
     def _held_out_noise(self) -> float:
         """`noise` from the held-out error, for a fit that cannot tell how far its residuals understate new ones."""
         measured = self.selection.mse
-        if measured is None:
+        if measured is None or not self.selection.is_held_out:
             raise LeastwiseError(
                 "With so many columns, intervals rest on the held-out error, which was not measured. "
                 f"Refit with {option('cv', 10)}."

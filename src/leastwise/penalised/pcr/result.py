@@ -29,6 +29,8 @@ from leastwise.validation.row_splits import RowSplits
 if TYPE_CHECKING:
     from leastwise.penalised.pcr.description import PCRDescription
 
+_ROWS_PER_COLUMN = 5  # from which 95% intervals by the residuals hold over 94%
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PCRSolution(PenalisedSolution):
@@ -61,10 +63,13 @@ class PCRSolution(PenalisedSolution):
     def noise(self) -> float:
         """The residual mean square, or the held-out error if that is larger.
 
-        New rows lie further from the span of the components than the rows that gave them.
+        New rows lie further from the span of the components than the rows that gave them. Only where the rows far
+        outnumber the columns is that too slight to need measuring.
         """
-        variance = self.estimate.variance
-        return max(variance, self._held_out_noise) if self.selection.is_held_out else variance
+        estimate = self.estimate
+        if not self.selection.is_held_out and estimate.n >= _ROWS_PER_COLUMN * (len(estimate.coef) - 1):
+            return estimate.variance
+        return max(estimate.variance, self._held_out_noise)
 
     def mean_variance(self, block: Block) -> Floats:
         return self.estimate.variance * self.estimate.whitened_lengths(block)
