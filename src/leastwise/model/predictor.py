@@ -188,10 +188,11 @@ def bounds_for(parts: FitParts, request: Request, *, weight: float) -> Bounds:
     calibration = None if request.method == "normal" else parts.calibration.get()
     if calibration:
         return EmpiricalBounds(**common, calibration=calibration, weight=weight, typical=parts.typical_weight)
+    uncertainty = parts.uncertainty("prediction")  # first, since some fits have no intervals of either kind
     if request.method == "empirical":
         remedy = in_syntax(python="Use fit.calibrate(data) for a copy that has", command="Fit with --calibrate for")
         raise LeastwiseError(f"This fit has no empirical intervals. {remedy} them.")
-    return NormalBounds(**common, uncertainty=parts.uncertainty("prediction"), weight=weight * parts.typical_weight)
+    return NormalBounds(**common, uncertainty=uncertainty, weight=weight * parts.typical_weight)
 
 
 def averages_levels(parts: FitParts, options: PredictOptions) -> bool:

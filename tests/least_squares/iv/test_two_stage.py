@@ -270,3 +270,9 @@ def test_other_calls_point_to_iv(call, formula):
 @pytest.mark.parametrize("formula", ["y ~ x + firm | firm", "y ~ x:year | firm + year", "y ~ I(x > 1 | w > 0) | firm"])
 def test_formulas_with_effects_still_fit(formula):
     assert lw.ols(formula, STRONG).absorbed["firm"] == 30
+
+
+def test_empirical_intervals_are_refused_without_advice_to_calibrate():
+    fit = lw.iv("y ~ 1 | x ~ z", {"z": [0.0, 1, 2, 3, 4], "x": [0.1, 1, 2.1, 3, 4.1], "y": [1.0, 3, 2, 5, 4]})
+    with pytest.raises(lw.LeastwiseError, match="A prediction interval"):
+        fit.interval({"x": [1.0]}, method="empirical")
