@@ -9,8 +9,7 @@ By default the kernel is applied to prewhitened scores, and corrected for the le
 
 1. The scores are turned into uncorrelated series with the most and the least lag-one correlation r. Each is filtered
    by 1 - r B before the kernel is applied, and divided by 1 - r after (Andrews and Monahan, 1992). The result does
-   not depend on the units or the baselines of X. Among k series of T periods, chance alone gives correlations up to
-   sqrt(2 (k + 1) / T), so each r is first shrunk to nothing at that edge.
+   not depend on the units or the baselines of X. Each r is first cleared of what chance gives: see `_shrunk`.
 2. Under independent errors of one variance, the kernel's meat has the mean I - C, where C = sum(A_W A_W) / (L + 1)
    over the Grams A_W of the windows. So the meat is multiplied on each side by (I - C)^-1/2. C is about L / T times
    the identity, except along a column that is confined to a few periods, such as the dummy of a short episode.
@@ -231,10 +230,8 @@ class _AR1Components:
         standardising = vectors[:, varies] / deviations
         lagged = standardising.T @ products[:rank, rank:] @ standardising
         r, rotation = np.linalg.eigh((lagged + lagged.T) / 2)
-        squared_edge = 2 * (len(r) + 1) / periods
-        r *= 1 - np.square(squared_edge / np.maximum(r * r, squared_edge))
         loadings = (vectors[:, varies] * deviations @ rotation).T
-        return _AR1Components(standardising @ rotation, loadings, np.minimum(r, _MOST_CORRELATION))
+        return _AR1Components(standardising @ rotation, loadings, _shrunk(r, periods) if len(r) else r)
 
     def recolouring(self) -> Floats:
         """R, (k, k), such that s[t - 1] + (s[t] - s[t - 1]) R is the filtered score over 1 - r."""
@@ -251,6 +248,23 @@ class _AR1Components:
         left, _, right = np.linalg.svd(sums.whitened(self.loadings * sums.size), full_matrices=False)
         directions = left @ right
         return np.asarray(directions.T * (BARTLETT * r * 2 * (1 + r) / (periods * (1 - r))) @ directions)
+
+
+def _shrunk(correlations: Floats, periods: int) -> Floats:
+    """The lag-one correlations of k series of T periods, less the part that chance alone could give.
+
+    Their mean has a standard deviation of 1 / sqrt(k T), and is shrunk to nothing at twice that. They spread about it
+    by up to sqrt(2 (k + 1) / T), so each one's difference is shrunk to nothing at that edge. A sample correlation
+    falls short by about 3 r / T (Kendall, 1954), which is then added to those that are positive.
+    """
+
+    def beyond(values: Any, squared_edge: float) -> Any:
+        return values * (1 - np.square(squared_edge / np.maximum(values * values, squared_edge)))
+
+    count = len(correlations)
+    mean = beyond(correlations.mean(), 4 / (count * periods))
+    r = mean + beyond(correlations - mean, 2 * (count + 1) / periods)
+    return np.asarray(np.minimum(r + 3 * r.clip(0.0) / periods, _MOST_CORRELATION))
 
 
 def _bias_matrix(sums: ScoreSums, lags: int, periods: int, in_blocks: Callable[[int], GroupPass]) -> Floats:
