@@ -94,6 +94,32 @@ def many_slopes(random, clusters, is_unequal, slopes):
     return {"g": g, "y": correlated(random, g)} | {f"x{k}": correlated(random, g) for k in range(slopes)}
 
 
+def crossed(random, counts, is_unequal, treated=0, rows=1000):
+    """Rows fall at random into two groupings, each with shocks. With `treated`, d marks so many of the first."""
+    ways = []
+    for count in counts:
+        shares = random.lognormal(0, is_unequal, count)
+        ways.append(
+            random.permutation(np.append(range(count), random.choice(count, rows - count, p=shares / shares.sum())))
+        )
+
+    def shocks():
+        return sum(correlated(random, way) for way in ways)
+
+    return {
+        "g": ways[0],
+        "h": ways[1],
+        "x": shocks(),
+        "d": (ways[0] < treated) * 1.0 if treated else shocks(),
+        "y": shocks(),
+    }
+
+
+def units(random, count, periods, correlation):
+    t, g = np.divmod(np.arange(count * periods), count)
+    return {"g": g, "t": t, "y": autoregressive(random, correlation, periods, count).ravel()}
+
+
 def series(random, periods, correlation, slopes=1):
     x = autoregressive(random, correlation, periods, slopes)
     return {"y": autoregressive(random, correlation, periods), "d": x[:, 0]} | {
@@ -166,6 +192,19 @@ def clustered_tests():
         row(name, label, *(shown([each for each in column if each]) for column in zip(*results, strict=True)))
 
 
+def two_way_tests():
+    title = "Two-way clusters: the range over 5 x 50, 10 x 10, 20 x 20 and 50 x 50 of them, equal and unequal"
+    heading(title, "the term", "leastwise", "fixest")
+    for name, is_treatment in (("varies in both ways", False), ("treats a fifth of one way", True)):
+        results = []
+        for counts, is_unequal in itertools.product(((5, 50), (10, 10), (20, 20), (50, 50)), (False, True)):
+            treated = is_treatment * max(counts[0] // 5, 2)
+            drawn = samples(partial(crossed, counts=counts, is_unequal=is_unequal, treated=treated), SAMPLES)
+            ours = size([p_of_d("y ~ d + x", data, cluster=["g", "h"]) for data in drawn])
+            results.append([ours, *in_r(drawn, "pvalue(feols(y ~ d + x, d, cluster = ~g + h))[['d']]")])
+        row(name, *map(shown, zip(*results, strict=True)))
+
+
 def joint_tests():
     heading("The overall F on noise, with unequal clusters", "clusters", "slopes", "leastwise", "fixest", "estimatr")
     for clusters, slopes in ((5, 2), (10, 3), (20, 5), (40, 20), (200, 20)):
@@ -198,6 +237,10 @@ def hac_tests():
     peers = in_r(drawn, "waldtest(lm(y ~ d + x1 + x2 + x3 + x4, d), vcov = NeweyWest)[2, 4]")
     ours = size([lw.ols("y ~ .", data, cov="HAC").f_p for data in drawn])
     row("the overall F of 5 slopes, AR(1) of 0.8, T = 100", shown([ours]), shown(peers), "-")
+    drawn = samples(partial(units, count=6, periods=60, correlation=0.8), SAMPLES)
+    peers = in_r(drawn, "wald(feols(y ~ factor(g), d, vcov = DK ~ t), 'factor', print = FALSE)$p")
+    ours = size([lw.ols("y ~ factor(g)", data, cov="HAC", time="t").f_p for data in drawn])
+    row("the F of dummies for 6 units, AR(1) of 0.8, T = 60", shown([ours]), "-", shown(peers))
 
 
 def noise(random, columns, levels=0, rows=300):
@@ -289,6 +332,7 @@ def main():
     from benchmarks import event_error_rates
 
     clustered_tests()
+    two_way_tests()
     event_error_rates.main()
     joint_tests()
     hac_tests()

@@ -32,17 +32,39 @@ class Clustered:
         with np.errstate(invalid="ignore"):
             return np.array([self.df(row) for row in np.eye(len(self.coef))])
 
-    def test(self, matrix):
-        """F, its second degrees of freedom and p, by Pustejovsky and Tipton's approximation to Hotelling's T^2."""
+    def wishart(self, matrix):
         q = len(matrix)
         maps = matrix @ self.maps
         maps = np.linalg.inv(linalg.sqrtm(np.einsum("gsn,gtn->st", maps, maps))) @ maps
         pairs = np.einsum("gsn,htn->ghst", maps, maps, optimize=True)
         variance = np.einsum("ghss,ghtt->", pairs, pairs) + np.einsum("ghst,ghts->", pairs, pairs)
-        wishart = q * (q + 1) / variance
+        return q * (q + 1) / variance
+
+    def test(self, matrix):
+        """F, its second degrees of freedom and p, by Pustejovsky and Tipton's approximation to Hotelling's T^2."""
+        q, wishart = len(matrix), self.wishart(matrix)
         values = matrix @ self.coef
         f = values @ np.linalg.solve(matrix @ self.vcov @ matrix.T, values) * (wishart - q + 1) / (wishart * q)
         return f, wishart - q + 1, stats.f.sf(f, q, wishart - q + 1)
+
+
+class TwoWay(Clustered):
+    """The pairs' covariance, plus the positive part of what each way's CR2 adds to it."""
+
+    def __init__(self, X, y, first, second, weights=None):
+        self.ways = [Clustered(X, y, labels, 0.5, weights) for labels in (first, second)]
+        pairs = Clustered(X, y, [f"{a} {b}" for a, b in zip(first, second, strict=True)], 0.0, weights)
+        self.coef, self.vcov = pairs.coef, pairs.vcov
+        for way in self.ways:
+            values, vectors = linalg.eigh(way.vcov - pairs.vcov, pairs.vcov)
+            self.vcov = self.vcov + pairs.vcov @ (vectors * values.clip(0)) @ vectors.T @ pairs.vcov
+        self.se = np.sqrt(self.vcov.diagonal())
+
+    def df(self, contrast):
+        return min(way.df(contrast) for way in self.ways)
+
+    def wishart(self, matrix):
+        return min(way.wishart(matrix) for way in self.ways)
 
 
 def prewhitened(X, y, periods=None):
@@ -56,8 +78,12 @@ def prewhitened(X, y, periods=None):
     np.add.at(scores, periods + 1, Q * (y - Q @ (Q.T @ y))[:, None])
     lagged = scores[1:].T @ scores[:-1]
     correlations, series = linalg.eigh((lagged + lagged.T) / 2, scores.T @ scores)
+    mean = correlations.mean() * max(1 - (2 / np.sqrt(X.shape[1] * count) / correlations.mean()) ** 4, 0)
     edge = np.sqrt(2 * (X.shape[1] + 1) / count)
-    correlations = np.minimum(correlations * np.maximum(1 - (edge / correlations) ** 4, 0), 0.97)
+    correlations = mean + np.array(
+        [(r - mean) * (1 - (edge / (r - mean)) ** 4) if abs(r - mean) > edge else 0 for r in correlations]
+    )
+    correlations = np.minimum(np.where(correlations > 0, correlations * (1 + 3 / count), correlations), 0.97)
     filtered = ((scores[1:] @ series - correlations * (scores[:-1] @ series)) / (1 - correlations)) @ linalg.inv(series)
 
     def kernel(times):

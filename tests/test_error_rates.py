@@ -35,11 +35,26 @@ def test_a_joint_test_holds_its_level(clusters, slopes):
     assert np.mean(p < 0.05) <= MOST
 
 
-@pytest.mark.parametrize(("design", "most"), [("independent, T = 100", MOST), ("AR(1) of 0.9, T = 100", 0.14)])
-def test_hac_on_persistent_data(design, most):
-    """The goal there is to do no worse than R's NeweyWest."""
+@pytest.mark.parametrize("treated", [0, 2])
+def test_two_way_clusters_hold_their_level_where_hc1_does_not(treated):
+    drawn = study.samples(partial(study.crossed, counts=(10, 10), is_unequal=True, treated=treated), SAMPLES)
+    ours, hc1 = (
+        [study.p_of_d("y ~ d + x", data, cluster=["g", "h"], cov=cov) for data in drawn] for cov in (None, "HC1")
+    )
+    assert study.size(ours)[0] <= MOST < study.size(hc1)[0] / 2
+
+
+@pytest.mark.parametrize("design", ["independent, T = 100", "AR(1) of 0.9, T = 100"])
+def test_hac_on_persistent_data(design):
     drawn = study.samples(study.HAC_DESIGNS[design], SAMPLES)
-    assert 0.02 < study.size([study.p_of_d("y ~ d", data, cov="HAC") for data in drawn])[0] <= most
+    assert 0.02 < study.size([study.p_of_d("y ~ d", data, cov="HAC") for data in drawn])[0] <= MOST
+
+
+def test_a_joint_hac_test_of_several_persistent_series():
+    drawn = study.samples(partial(study.units, count=6, periods=60, correlation=0.8), SAMPLES)
+    rate, answered = study.size([lw.ols("y ~ factor(g)", data, cov="HAC", time="t").f_p for data in drawn])
+    assert rate <= MOST
+    assert answered > 0.5
 
 
 @pytest.mark.parametrize("call", [lw.ols, lw.ridge])

@@ -66,9 +66,9 @@ def with_small_sample_errors(case):
         return replace(case, lags=None)
     if case.cov != "cluster":
         return case
-    if case.second_way or case.rows >= 1_000:
+    if case.rows >= 1_000:
         return replace(case, cov="HC1")
-    return replace(case, cov=["CR2", "CR2", "CR3"][rng.integers(3)])
+    return replace(case, cov=["CR2", "CR2", "HC1" if case.second_way else "CR3"][rng.integers(3)])
 
 
 def with_time(case):

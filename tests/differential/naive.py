@@ -85,7 +85,10 @@ def least_squares(case, data):
     bread = np.linalg.inv(r)
     tss = w @ (y - (np.average(y, weights=w) if case.intercept else 0.0)) ** 2
     vcov, clustered = bread @ meat @ bread.T, None
-    if case.cov in ("CR2", "CR3"):
+    if case.cov == "CR2" and case.second_way:
+        clustered = naive_robust.TwoWay(X, y, group, data.period.repeat(copies), w)
+        vcov = clustered.vcov
+    elif case.cov in ("CR2", "CR3"):
         clustered = naive_robust.Clustered(X, y, group, 0.5 if case.cov == "CR2" else 1.0, w)
         vcov = clustered.vcov
     elif case.cov == "HAC" and case.lags is None:

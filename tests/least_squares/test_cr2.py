@@ -229,9 +229,9 @@ def test_each_member_of_many_has_its_own():
         close(table[name][table["g"] == "b"], own[name])
 
 
-def test_two_ways_refuse_it():
+def test_two_ways_refuse_the_jackknife():
     with pytest.raises(lw.LeastwiseError, match="one way of clustering"):
-        lw.ols("y ~ x", schools(), cluster=["school", "g"], cov="CR2")
+        lw.ols("y ~ x", schools(), cluster=["school", "g"], cov="CR3")
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from statsmodels.api import OLS, add_constant
 import leastwise as lw
 from leastwise.report.page import python_call
 from tests.batches import batches_of
-from tests.naive_robust import prewhitened
+from tests.naive_robust import TwoWay, prewhitened
 from tests.support import ROOT, as_in_fixest, close, command, shared, shared_json
 
 FORMULA = "y ~ x + z"
@@ -74,7 +74,8 @@ def test_two_way(weights, cells):
     data = panel()
     expected = by_pairs(data, same(data.firm) | same(data.year), 12, weights)
     with batches_of(cells):
-        fit = lw.ols(FORMULA, data.assign(firm="f" + data.firm.astype(str)), cluster=["firm", "year"], weights=weights)
+        named = data.assign(firm="f" + data.firm.astype(str))
+        fit = lw.ols(FORMULA, named, cluster=["firm", "year"], cov="HC1", weights=weights)
     close_matrices(fit.vcov, expected)
     assert "clustered by firm and year (30 and 12 clusters)" in " ".join(str(fit).split())
     assert not any("repaired" in note for note in fit.notes)
@@ -99,13 +100,25 @@ def test_the_ways_may_be_names_or_arrays_and_a_list_of_labels_is_still_that():
     assert "the labels given" in str(lw.ols("y ~ 1", {"x": [1.0, 2], "y": [1.0, 3]}, cluster=["x", "y"]))
 
 
-def test_a_nested_way_changes_nothing():
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(("firms", "years", "seed"), [(30, 12, 0), (8, 6, 1), (6, 9, 2)])
+def test_the_default_is_two_way_cr2(firms, years, seed, weights, small_batches, tmp_path):
+    data = panel(firms, years, seed)
+    right = TwoWay(add_constant(data[["x", "z"]]), data.y, data.firm, data.year, weights and data[weights])
+    lw.ols(FORMULA, data, cluster=["firm", "year"], weights=weights).save(tmp_path / "fit.json")
+    fit = lw.load(tmp_path / "fit.json")
+    close_matrices(fit.vcov, right.vcov)
+    close(fit.table()["df"], right.dfs)
+    close([fit.overall.f, fit.overall.df_resid, fit.overall.p], right.test(np.eye(3)[1:]))
+    for way in ("firm", "year"):
+        assert (fit.se >= lw.ols(FORMULA, data, cluster=way, weights=weights).se * (1 - DIGITS)).all()
+
+
+@pytest.mark.parametrize("cov", ["CR2", "HC1"])
+def test_a_nested_way_changes_nothing(cov):
     data = panel().assign(industry=lambda frame: frame.firm // 4)
-    close(
-        lw.ols(FORMULA, data, cluster=["firm", "industry"]).se,
-        lw.ols(FORMULA, data, cluster="industry", cov="HC1").se,
-        1e-13,
-    )
+    both, coarser = (lw.ols(FORMULA, data, cluster=ways, cov=cov) for ways in (["firm", "industry"], "industry"))
+    close([both.se, both.p], [coarser.se, coarser.p], 1e-13)
 
 
 @pytest.mark.slow
@@ -114,14 +127,14 @@ def test_a_covariance_that_is_not_positive_is_repaired_whatever_the_units(tmp_pa
     for seed in range(12):
         data = panel(4, 3, seed)
         raw = by_pairs(data, same(data.firm) | same(data.year), min(3, data.firm.nunique()))
-        fit = lw.ols(FORMULA, data, cluster=["firm", "year"])
+        fit = lw.ols(FORMULA, data, cluster=["firm", "year"], cov="HC1")
         is_repaired = any("repaired" in note for note in fit.notes)
         assert is_repaired == (np.linalg.eigvalsh(raw).min() < 0)
         if is_repaired:
             repaired += 1
             assert np.linalg.eigvalsh(fit.vcov).min() > 0
             assert np.linalg.eigvalsh(fit.vcov - raw).min() > -1e-12
-            other_units = lw.ols(FORMULA, data.assign(x=1e6 * data.x + 3e7), cluster=["firm", "year"])
+            other_units = lw.ols(FORMULA, data.assign(x=1e6 * data.x + 3e7), cluster=["firm", "year"], cov="HC1")
             close(other_units.se[1:] * [1e6, 1], fit.se[1:])
             fit.save(tmp_path / "fit.json")
             assert str(lw.load(tmp_path / "fit.json")) == str(fit)
@@ -253,7 +266,8 @@ def test_factors_kept_as_codes(time, small_batches):
 
 
 @pytest.mark.parametrize(
-    "keywords", [{"cluster": ["firm", "year"]}, {"cov": "HAC", "lags": 7}, {"cov": "HAC", "time": "year", "lags": 3}]
+    "keywords",
+    [{"cluster": ["firm", "year"], "cov": "HC1"}, {"cov": "HAC", "lags": 7}, {"cov": "HAC", "time": "year", "lags": 3}],
 )
 def test_a_quiet_group_keeps_its_digits_beside_a_noisy_one(keywords):
     data = panel(40, 40).assign(loud=lambda frame: (frame.index >= 800) * 1.0, quiet=lambda frame: 1 - frame.loud)
@@ -261,6 +275,13 @@ def test_a_quiet_group_keeps_its_digits_beside_a_noisy_one(keywords):
     both = data.assign(y=data.y * (data.quiet + 1e7 * data.loud))
     formula = "y ~ loud + x:quiet + x:loud"
     errors = [lw.ols(formula, each, **keywords).se[[0, 2]] for each in (alone, both)]
+    close(*errors, DIGITS)
+
+
+def test_two_way_cr2_of_a_quiet_group_does_not_depend_on_how_noisy_another_is():
+    data = panel(40, 40).assign(loud=lambda frame: (frame.index >= 800) * 1.0, quiet=lambda frame: 1 - frame.loud)
+    frames = [data.assign(y=data.y * (data.quiet + noise * data.loud)) for noise in (1, 1e7)]
+    errors = [lw.ols("y ~ loud + x:quiet + x:loud", each, cluster=["firm", "year"]).se[[0, 2]] for each in frames]
     close(*errors, DIGITS)
 
 
@@ -360,7 +381,7 @@ def test_views_and_files(keywords, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "keywords"),
     [
-        ("two-way", {"cluster": ["firm", "year"]}),
+        ("two-way", {"cluster": ["firm", "year"], "cov": "HC1"}),
         ("hac", {"cov": "HAC", "time": "year", "lags": 2, "cv": "forward", "gap": 1}),
     ],
 )

@@ -111,8 +111,8 @@ def ols(
     cov: "classical" (the default), "HC0" to "HC3" for standard errors that allow unequal variance, or "HAC" for ones
         that also allow correlation over time: Newey-West for one series, and Driscoll-Kraay for a panel.
     cluster: a column's name, "a:b" for the combinations of two, or an array, of groups whose errors may be correlated.
-        `cov` is then "CR2" (the default), "CR3" for the jackknife, "HC1" as in Stata, or "HC0". A list of two clusters
-        in both ways. Folds hold out whole clusters.
+        `cov` is then "CR2" (the default), "CR3" for the jackknife, "HC1" as in Stata, or "HC0". A list of two columns
+        gives two-way clusters, which have no CR3. Folds hold out whole clusters.
     lags: how many periods apart HAC errors may be correlated. Without it, the method suits persistent errors too.
     unit: the column within whose values lag(), lead() and diff() are taken, such as the firm.
     time: a column's name or an array of times, for lags or HAC errors, or else for forward folds. Without it each row
@@ -304,7 +304,7 @@ def _default_cov(spec: Spec, cov: str | None) -> str:
     """The robust kind that suits this model, unless one was asked for, which is then checked against it."""
     roles = spec.roles
     if cov is None and roles.clusters:
-        return "HC1" if roles.second_clusters else "CR2"
+        return "CR2"
     if cov is None:
         return _ROBUST if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
     if cov != "classical" and cov not in meats_for(roles):

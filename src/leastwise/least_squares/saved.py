@@ -13,7 +13,7 @@ from leastwise.design.spec import Roles
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
 from leastwise.least_squares.bounded import BoundedParts, NoCovariance
-from leastwise.least_squares.covariances import clustered, meats, registry, sandwich, satterthwaite
+from leastwise.least_squares.covariances import meats, registry, sandwich, satterthwaite, two_way
 from leastwise.least_squares.covariances.after_selection import AfterSelection, SearchCall
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.result import OLSFit
@@ -105,10 +105,28 @@ class FixedBandwidthRecord(Record, frozen=True, tag="fixed_bandwidth"):
         return satterthwaite.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
 
 
-Degrees = SatterthwaiteRecord | SatterthwaiteBoundRecord | FixedBandwidthRecord
+class FewestOfWaysRecord(Record, frozen=True, tag="fewest"):
+    """The degrees of freedom of two-way CR2."""
+
+    ways: tuple[SatterthwaiteRecord | SatterthwaiteBoundRecord, SatterthwaiteRecord | SatterthwaiteBoundRecord]
+
+    def restore(self, rank: int) -> satterthwaite.DegreesOfFreedom:
+        return satterthwaite.FewestOfWays(tuple(way.restore(rank) for way in self.ways))
+
+
+Degrees = SatterthwaiteRecord | SatterthwaiteBoundRecord | FewestOfWaysRecord | FixedBandwidthRecord
 
 
 def _degrees_record(degrees: satterthwaite.DegreesOfFreedom | None) -> Degrees | None:
+    if isinstance(degrees, satterthwaite.FewestOfWays):
+        first, second = map(_one_way_record, degrees.ways)
+        return FewestOfWaysRecord((first, second))
+    if isinstance(degrees, satterthwaite.FixedBandwidth):
+        return FixedBandwidthRecord(Packed.of(degrees.matrix))
+    return _one_way_record(degrees) if degrees else None
+
+
+def _one_way_record(degrees: satterthwaite.DegreesOfFreedom) -> SatterthwaiteRecord | SatterthwaiteBoundRecord:
     if isinstance(degrees, satterthwaite.Satterthwaite):
         return SatterthwaiteRecord(
             expected=Packed.of(degrees.expected),
@@ -118,11 +136,8 @@ def _degrees_record(degrees: satterthwaite.DegreesOfFreedom | None) -> Degrees |
             heavy=degrees.heavy,
             basis=None if degrees.basis is None else Packed.of(degrees.basis),
         )
-    if isinstance(degrees, satterthwaite.SatterthwaiteBound):
-        return SatterthwaiteBoundRecord(Packed.of(degrees.matrix), degrees.squared_traces)
-    return (
-        FixedBandwidthRecord(Packed.of(degrees.matrix)) if isinstance(degrees, satterthwaite.FixedBandwidth) else None
-    )
+    assert isinstance(degrees, satterthwaite.SatterthwaiteBound)
+    return SatterthwaiteBoundRecord(Packed.of(degrees.matrix), degrees.squared_traces)
 
 
 class SandwichRecord(Record, frozen=True):
@@ -153,7 +168,7 @@ class SandwichRecord(Record, frozen=True):
             floor=number(covariance.floor),
             blind=Packed.of(covariance.unobserved),
             axes=Packed.of(covariance.axes) if covariance.axes else None,
-            two_way=TwoWayRecord(meat.counts, meat.is_repaired) if isinstance(meat, clustered.TwoWayHC0) else None,
+            two_way=TwoWayRecord(meat.counts, meat.is_repaired) if isinstance(meat, two_way.TwoWayHC0) else None,
             hac=HACRecord(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, meats.HAC) else None,
             screened=covariance.is_screened,
             degrees=_degrees_record(covariance.degrees),
@@ -178,13 +193,13 @@ class SandwichRecord(Record, frozen=True):
         )
 
     def _as_fitted(self, meat: meats.Meat, estimate: Estimate) -> meats.Meat:
-        if isinstance(meat, clustered.TwoWayHC0) and self.two_way:
+        if isinstance(meat, two_way.TwoWayHC0) and self.two_way:
             return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
         if isinstance(meat, meats.HAC) and self.hac:
             return replace(
                 meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps, is_prewhitened=self.hac.prewhitened
             )
-        require(not isinstance(meat, clustered.TwoWayHC0 | meats.HAC), "kind of covariance")
+        require(not isinstance(meat, two_way.TwoWayHC0 | meats.HAC), "kind of covariance")
         return meat
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from leastwise.core.jit import Ints
 from leastwise.errors import in_syntax, listing, option
 from leastwise.least_squares.anova import anova_columns
-from leastwise.least_squares.covariances.clustered import TwoWayHC0
 from leastwise.least_squares.covariances.meats import HAC
 from leastwise.least_squares.covariances.sandwich import Sandwich
+from leastwise.least_squares.covariances.two_way import TwoWayHC0
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test, reason_of
 from leastwise.model.collinearity import variance_inflation
@@ -133,8 +133,7 @@ def caveats(parts: OLSParts) -> Iterator[str]:
 def _about_few_groups(parts: OLSParts, covariance: Sandwich) -> str:
     if parts.clusters:
         sentence = f"With only {covariance.groups} clusters, {covariance.name} standard errors tend to be too small."
-        remedy = "" if isinstance(parts.meat, TwoWayHC0) else f" {option('cov', 'CR2')} allows for that."
-        return sentence + remedy
+        return f"{sentence} {option('cov', 'CR2')} allows for that."
     sentence = f"With only {covariance.groups} periods, these standard errors tend to be too small."
     return sentence + (f" Leave {option('lags')} out for ones that allow for that." if parts.periods else "")
 

@@ -67,13 +67,13 @@ def _robust(parts: OLSParts) -> str:
             f"{parts.periods:,} periods, and their products with those up to {counted(parts.lags, 'period')} away. "
             f"A product j periods apart has the weight 1 - j/{parts.lags + 1}."
         ) + (filtered if parts.covariance.has_df_by_contrast else "")
+    adjusted = f" {parts.covariance.name} first enlarges each cluster's residuals by its leverage."
     if parts.layout.spec.roles.second_clusters:
         return (
             "These standard errors are clustered in two ways: the covariance is that by the first clusters, plus that "
             "by the second, less that by their pairs. So rows that share either cluster may be related."
-        )
+        ) + (f"{adjusted} It lets neither way lower the variance." if parts.covariance.has_df_by_contrast else "")
     if parts.clusters:
-        adjusted = f" {parts.covariance.name} first enlarges each cluster's residuals by its leverage."
         return (
             "These standard errors are clustered: in place of the RSE they use the residuals, combined within "
             f"each of the {parts.clusters:,} clusters, so the rows of a cluster may be related."

@@ -1,4 +1,4 @@
-"""The cluster-robust covariances: one-way (Liang and Zeger, 1986), CR2, CR3, and two-way.
+"""The cluster-robust covariances: CR0 (Liang and Zeger, 1986), Stata's CR1, CR2 and CR3.
 
 The meat is sum(s s') over the clusters, where a cluster's score s is the sum of its rows' scores. CR2 and CR3 first
 correct each for its cluster's leverage, which `cr2` works out.
@@ -6,17 +6,16 @@ correct each for its cluster's leverage, which `cr2` works out.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from leastwise.core.jit import Floats
 from leastwise.design.spec import Role, Roles
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.covariances.meats import Meat, stata_correction
-from leastwise.least_squares.covariances.square_roots import Root, ScoreSums, two_way_root
+from leastwise.least_squares.covariances.square_roots import Root, ScoreSums, root_of_scores
 from leastwise.passes.dataset import Piece
-from leastwise.passes.groups import SumsByGroup, SumsByPair
+from leastwise.passes.groups import SumsByGroup
 
 if TYPE_CHECKING:
     from leastwise.least_squares.covariances.scores import RowScores
@@ -35,11 +34,20 @@ class ClusteredHC0(Meat):
         assert piece.roles.clusters
         return scores.by_group(piece.groups(piece.roles.clusters))
 
-    def independent_scores(self, total: Any, roles: Roles) -> Floats | SumsByGroup:
-        assert roles.clusters
-        by_cluster: SumsByGroup = total.merged()
-        _require_clusters(roles.clusters, by_cluster.count)
-        return by_cluster
+    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        assert sums.roles.clusters
+        return self, self.one_way_root(sums, sums.roles.clusters, sums.by_group.merged())
+
+    def one_way_root(self, sums: ScoreSums, role: Role, by_cluster: SumsByGroup) -> Root:
+        """The root of the meat, from the scores summed within the clusters of this `role`."""
+        if by_cluster.count == 1:
+            raise LeastwiseError(f"{quoted(role.column)} has one cluster. Clustered standard errors need at least two.")
+        if not self.block_power:
+            return root_of_scores(by_cluster, sums.size)
+        from leastwise.least_squares.covariances.cr2 import adjusted_root
+
+        scale = stata_correction(sums.estimate.n, sums.df or 1, by_cluster.count) ** self.block_power
+        return adjusted_root(replace(sums, by_group=by_cluster), role, self.block_power, scale)
 
     def df(self, estimate: Estimate, groups: int) -> float:
         return groups - 1
@@ -67,61 +75,12 @@ class CR2(ClusteredHC0):
     name = "CR2"
     block_power = 0.5
 
-    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        from leastwise.least_squares.covariances.cr2 import adjusted_root
-
-        (role,) = self.groupings(sums.roles)
-        sums = replace(sums, by_group=sums.by_group.merged())
-        count = sums.by_group.count
-        _require_clusters(role, count)
-        scale = stata_correction(sums.estimate.n, sums.df or 1, count) ** self.block_power
-        return self, adjusted_root(sums, role, self.block_power, scale)
-
 
 class CR3(CR2):
     """The cluster jackknife, with (I - H_gg)^-1: the sum of the squared changes on leaving out each cluster."""
 
     name = "CR3"
     block_power = 1.0
-
-
-@dataclass(frozen=True)
-class TwoWayHC0(ClusteredHC0):
-    """The two-way cluster-robust estimator: see `two_way_root`.
-
-    G is the smaller of the `counts` of clusters. It `is_repaired` if it came out negative along some direction.
-    """
-
-    counts: tuple[int, int] = (0, 0)
-    is_repaired: bool = False
-
-    def suits(self, roles: Roles) -> bool:
-        return roles.second_clusters is not None
-
-    def sums(self, piece: Piece, scores: RowScores) -> Any:
-        first, second = (piece.groups(role) for role in piece.roles.cluster_ways)
-        return SumsByPair.of(first, second, scores.by_group)
-
-    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        two_way = two_way_root(sums.by_group, sums.size)
-        for role, count in zip(sums.roles.cluster_ways, two_way.counts, strict=True):
-            _require_clusters(role, count)
-        return replace(self, counts=two_way.counts, is_repaired=two_way.is_repaired), two_way.root
-
-    def label(self, roles: Roles, groups: int) -> str:
-        first, second = self.counts
-        return f"robust: {self.name}, clustered by {clustered_by(roles)} ({first:,} and {second:,} clusters)"
-
-
-class TwoWayHC1(TwoWayHC0, ClusteredHC1):
-    """The two-way estimator with the small-sample factor of one-way clusters, as in fixest."""
-
-    name = "HC1"
-
-
-def _require_clusters(role: Role, count: int) -> None:
-    if count == 1:
-        raise LeastwiseError(f"{quoted(role.column)} has one cluster. Clustered errors need at least two.")
 
 
 def clustered_by(roles: Roles, renamed: dict[str, str] | None = None) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from leastwise.design.spec import Roles
-from leastwise.least_squares.covariances.clustered import CR2, CR3, ClusteredHC0, ClusteredHC1, TwoWayHC0, TwoWayHC1
+from leastwise.least_squares.covariances.clustered import CR2, CR3, ClusteredHC0, ClusteredHC1
 from leastwise.least_squares.covariances.meats import HAC, HC0, HC1, HC2, HC3, Meat
+from leastwise.least_squares.covariances.two_way import TwoWayCR2, TwoWayHC0, TwoWayHC1
 
 MEATS: list[Meat] = [
     HC0(),
@@ -16,6 +17,7 @@ MEATS: list[Meat] = [
     CR3(),
     ClusteredHC1(),
     ClusteredHC0(),
+    TwoWayCR2(),
     TwoWayHC1(),
     TwoWayHC0(),
 ]

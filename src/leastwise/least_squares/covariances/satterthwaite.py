@@ -206,6 +206,19 @@ class SatterthwaiteBound(_FromSquaredGrams):
         return _hotelling(count * (count + 1) / float(total), count)
 
 
+@dataclass(frozen=True, eq=False)
+class FewestOfWays(DegreesOfFreedom):
+    """For two-way clusters: the most cautious of what each of the `ways` gives by itself."""
+
+    ways: tuple[DegreesOfFreedom, ...]
+
+    def of_contrasts(self, u: Floats) -> Floats:
+        return np.asarray(np.min([way.of_contrasts(u) for way in self.ways], axis=0))
+
+    def of_hypothesis(self, directions: Floats) -> tuple[float, float]:
+        return min(way.of_hypothesis(directions) for way in self.ways)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FixedBandwidth(_FromSquaredGrams):
     """Fixed-b degrees of freedom for HAC, whose groups are the overlapping windows of its kernel.

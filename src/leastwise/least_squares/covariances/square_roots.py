@@ -1,4 +1,4 @@
-"""Square roots of the sandwich's meat, for one-way and two-way clusters, in a basis that keeps their digits.
+"""Square roots of the sandwich's meat, in a basis that keeps their digits.
 
 Some rows may be a billion times noisier than others. A row's score is c = A q times its residual, where q is the
 whitened row, and at first A = I. If the meat is far smaller along some axes than along others, rounding of the large
@@ -20,7 +20,7 @@ from leastwise.core.products import cross_products
 from leastwise.design.spec import Role, Roles
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
-from leastwise.passes.groups import SumsByGroup, SumsByPair
+from leastwise.passes.groups import SumsByGroup
 
 if TYPE_CHECKING:
     from leastwise.least_squares.covariances.satterthwaite import DegreesOfFreedom
@@ -33,8 +33,6 @@ NEARLY_ONE = 0.98  # a leverage that leaves the residuals next to nothing of the
 _PANEL = 64  # columns that LAPACK's QR takes at a time
 _GROUPS_PER_COLUMN = 4  # from which products are worth trying before QR
 _WELL_CONDITIONED = 1e-3  # with no direction under this share of the largest, products keep 13 digits
-
-_ROUNDING = 2.0**-48  # of an eigenvalue, as a share of the largest that the three meats have, for each column
 
 
 @dataclass(frozen=True)
@@ -235,42 +233,3 @@ def _by_qr(runs: Iterable[Floats], size: Floats) -> Root:
         else:
             root = np.asarray(np.linalg.qr(np.concatenate([root, rows]), mode="r"))
     return Root(rows=root, groups=count, total=total)
-
-
-@dataclass(frozen=True)
-class TwoWayRoot:
-    """The root of a two-way clustered meat, with the smaller of the two `counts` of clusters as its groups."""
-
-    root: Root
-    counts: tuple[int, int]
-    is_repaired: bool = False
-
-
-def two_way_root(sums: SumsByPair, size: Floats) -> TwoWayRoot:
-    """The root of the meat for errors correlated within either of two groupings (Cameron, Gelbach and Miller, 2011).
-
-    With A, B and AB the meats clustered by the first, by the second and by their pairs, the meat is A + B - AB. That
-    may be negative along some directions. Setting those to zero would claim that something is known exactly, so along
-    them it is taken as A + B, which counts the pairs twice and errs on the large side. The directions are found among
-    the whitened columns, so they do not depend on the units of X, or on its baselines.
-    """
-    by_pair = sums.merged()
-    first, second = (root_of_scores(by_pair.regrouped(groups), size) for groups in by_pair.groupings())
-    counts = (first.groups, second.groups)
-    coarser, finer = sorted([first, second], key=lambda root: root.groups)
-    pairs = root_of_scores(SumsByGroup(by_pair.firsts, by_pair.parts), size)
-    if pairs.groups == finer.groups:  # it is nested in the coarser, so that its meat and that of the pairs cancel
-        return TwoWayRoot(coarser, counts)
-
-    either = np.concatenate([first.rows, second.rows])
-    gross = either.T @ either
-    overlap = pairs.rows.T @ pairs.rows
-    if not np.isfinite(gross + overlap).all():
-        return TwoWayRoot(replace(coarser, rows=np.full((1, len(size)), np.nan)), counts)
-    values, vectors = np.linalg.eigh(gross - overlap)
-    rounding = _ROUNDING * len(size) * float((gross + overlap).diagonal().max(initial=0.0))
-    is_positive = values > rounding
-    negative = vectors[:, values < -rounding]
-    kept = np.sqrt(values[is_positive])[:, None] * vectors[:, is_positive].T
-    repaired = np.linalg.qr(either @ negative, mode="r") @ negative.T
-    return TwoWayRoot(replace(coarser, rows=np.concatenate([kept, repaired])), counts, is_repaired=negative.size > 0)
