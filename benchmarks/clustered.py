@@ -13,7 +13,7 @@ import leastwise as lw
 from benchmarks.harness import against, data, heading, ms, race, row
 
 YEARS = 10
-SHAPES = (  # rows, columns, clusters, and whether clusters and years have absorbed effects
+SHAPES = (  # rows, columns, clusters, and whether clusters and years have fixed effects
     (1_000, 5, 20, False),
     (20_000, 10, 50, False),
     (200_000, 10, 2_000, False),

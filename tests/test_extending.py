@@ -202,7 +202,7 @@ def test_a_new_covariance(tmp_path, monkeypatch):
 
     compared = flat(lw.compare(lw.ols("y ~ x", DATA), fit))
     assert "(2) y ~ x + z; RUNS errors" in compared
-    assert "kind of errors classical RUNS" in compared
+    assert "standard errors classical RUNS" in compared
 
     explained = flat(fit.explain(DATA))
     assert "robust (RUNS)" in explained

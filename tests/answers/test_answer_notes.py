@@ -93,7 +93,7 @@ def test_one_label_serves_an_absorbed_column_and_its_clusters():
     fit = lw.ols("y ~ dose | arm", FRAME, cluster=["arm", "w"])
     rows = lw.compare(fit, fit, labels={"arm": "Class", "w": "Wave"}).render("markdown").splitlines()
     cells = dict(row[2:].split(" | ")[:2] for row in rows[2:] if row.startswith("|"))
-    assert list(cells)[3:6] == ["Class effects", "kind of errors", "clustered by"]
+    assert list(cells)[3:6] == ["Class effects", "standard errors", "clustered by"]
     assert cells["clustered by"] == "Class and Wave"
 
 

@@ -1,4 +1,4 @@
-"""What means and slopes average over: nested levels, absorbed effects, weights, and the rows."""
+"""What means and slopes average over: nested levels, fixed effects, weights, and the rows."""
 
 import numpy as np
 import pandas as pd

@@ -262,7 +262,7 @@ def test_positive_takes_terms():
         (lw.ols, {"bounds": {"(Intercept)": (0, 1)}}, "intercept takes no bounds"),
         (lw.ols, {"bounds": {"x": (0, 1), 0: (2, 3)}}, "contradict"),
         (lw.ols, {"bounds": (0, 1), "cv": "loo"}, "number of folds"),
-        (lw.ols, {"bounds": (0, 1), "formula": "y ~ x | g"}, "Absorbed effects"),
+        (lw.ols, {"bounds": (0, 1), "formula": "y ~ x | g"}, "Fixed effects"),
         (lw.ridge, {"bounds": (0, 1), "solver": "iterative"}, "takes no bounds"),
         (lw.ridge, {"penalty_weights": {"x": -1}}, "0 or more"),
         (lw.ridge, {"penalty_weights": [1, 2]}, "Give a dict"),

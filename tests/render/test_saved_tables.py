@@ -122,13 +122,13 @@ def test_the_command_makes_the_table_that_python_does(tmp_path):
     run = command(
         *("compare", *paths, "--names", "A", "--names", "B", "--keep", "x", "--stars-at", "0.1,0.01", "--digits", 2),
         *("--labels", "g=G = 1", "--latex-labels", "x=$x_1$", "--stats", "clusters,n", "--rows", 'Mine=No,"1,2"'),
-        *("--rows", "kind of errors=", "--notes", "Note.", "--replace-notes", "--caption", "C", "--label", "t"),
+        *("--rows", "standard errors=", "--notes", "Note.", "--replace-notes", "--caption", "C", "--label", "t"),
         *("--booktabs", "-o", tmp_path / "t.tex"),
     )
     assert run.returncode == 0, run.stderr
     keywords = {"names": ["A", "B"], "keep": "x", "stars": [0.1, 0.01], "digits": 2, "stats": ["clusters", "n"]}
     keywords |= {"labels": {"g": "G = 1", "x": lw.Latex("$x_1$")}, "notes": "Note.", "replace_notes": True}
-    same = lw.compare(SMALL, WITHIN, rows={"Mine": ["No", "1,2"], "kind of errors": None}, **keywords)
+    same = lw.compare(SMALL, WITHIN, rows={"Mine": ["No", "1,2"], "standard errors": None}, **keywords)
     assert (tmp_path / "t.tex").read_text() == same.to_latex("C", "t", booktabs=True) + "\n"
     assert command("compare", *paths).stdout == f"{lw.compare(SMALL, WITHIN)}\n"
     model = paths[0].rename(tmp_path / "model.txt")

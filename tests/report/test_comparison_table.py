@@ -97,7 +97,7 @@ def test_only_the_invalid_tests_are_left_out():
         ({"stats": 3}, "stats is"),
         ({"rows": ["Controls"]}, "must be a dict"),
         ({"rows": {"Controls": "No"}}, "'Controls' has 1 cell, for 2 models"),
-        ({"rows": {"kind of error": None}}, "Did you mean 'kind of errors'"),
+        ({"rows": {"kind of error": None}}, "Did you mean 'standard errors'"),
         ({"notes": 3}, "notes is"),
         ({"replace_notes": "no"}, "Give True or False"),
         ({"labels": ["Width"]}, "must be a dict"),
@@ -177,9 +177,9 @@ def test_effects_are_yes_whether_absorbed_or_fitted_as_dummies():
 
 def test_own_rows_add_replace_and_remove():
     own = {"Controls": [False, np.True_], "Mean": [0.126, np.nan], "Firms": [1200, None], "None": [np.nan, None]}
-    rows = cells(lw.compare(SMALL, LARGE, digits=2, rows=own | {"kind of errors": ["a", "b"], "AIC": None}))
+    rows = cells(lw.compare(SMALL, LARGE, digits=2, rows=own | {"standard errors": ["a", "b"], "AIC": None}))
     assert [rows[name] for name in ("Controls", "Mean", "Firms")] == [["No", "Yes"], ["0.13", ""], ["1,200", ""]]
-    assert rows["kind of errors"] == ["a", "b"]
+    assert rows["standard errors"] == ["a", "b"]
     assert not {"None", "AIC"} & rows.keys()
 
 

@@ -184,7 +184,7 @@ def test_a_difference_in_differences(terms, name, groups, report):
     if groups:
         words = "When after is 1, y is ...where treated is 1 than where it is 0"
         assert_says(lines[2], words, *figures_of(fit, f"treated + {name}"))
-    else:  # the absorbed effects hold the groups' own levels, so nothing may be said of those
+    else:  # the fixed effects hold the groups' own levels, so nothing may be said of those
         assert not any("where after is 1" in line or "where treated is 1" in line for line in report(fit))
 
 

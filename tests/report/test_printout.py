@@ -45,7 +45,7 @@ def test_a_named_term_shows_among_hundreds_of_stronger_ones():
 def test_a_comparison_says_each_columns_kind_of_errors():
     options = ({}, {"cov": "HC3"}, {"cluster": "fold"}, {"sigma2": 2})
     comparison = lw.compare(*(lw.ols("y ~ x", FRAME, **option) for option in options))
-    assert line(comparison, "kind of errors") == ["classical", "HC3", "clustered", "(CR2)", "known"]
+    assert line(comparison, "standard errors") == ["classical", "HC3", "clustered", "(CR2)", "known"]
     assert line(comparison, "- (3)")[-3:] == ["clustered", "by", "fold"]
     assert "they have the same fitted values" in " ".join(str(comparison).split())
 

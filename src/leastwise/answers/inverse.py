@@ -120,8 +120,8 @@ def _classical_covariance(parts: FitParts) -> Covariance:
     assert isinstance(covariance, Covariance)
     if covariance.IS_ROBUST:
         raise LeastwiseError(
-            "The interval needs the variance of one reading, which robust or clustered errors leave unknown. "
-            f"Fit with classical errors, and with {option('weights')} if the variance changes."
+            "The interval needs the variance of one reading, which robust or clustered standard errors leave unknown. "
+            f"Fit with classical standard errors, and with {option('weights')} if the variance changes."
         )
     if math.isnan(covariance.noise):
         raise LeastwiseError(

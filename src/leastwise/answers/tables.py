@@ -39,7 +39,9 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
     if (np.isnan(quantities.values) & ~quantities.is_blocked).any():
         notes.append("An expression has no finite value at these coefficients, so it is NaN.")
     if not derived.is_linear and quantities.errors:
-        notes.append("Where an expression is not linear, its error is by the delta method, and so is approximate.")
+        notes.append(
+            "Where an expression is not linear, its standard error is by the delta method, and so is approximate."
+        )
     notes += _about_standard_errors(parts, quantities, level)
     return _table({"expression": list(texts)}, _figures(parts, quantities, level), notes)
 
@@ -49,7 +51,7 @@ def of_means(parts: FitParts, means: Means, level: float) -> Table:
     quantities = estimate_functions(parts, means.functions)
     notes = [*_about_the_grid(means), *_about_the_response(parts)]
     if parts.estimate.absorbed_rank:
-        notes.append("The absorbed effects are at their average over the training rows.")
+        notes.append("The fixed effects are at their average over the training rows.")
     notes += _about_standard_errors(parts, quantities, level)
     return _table(_keys(means.levels.within(means.groups)), _figures(parts, quantities, level), notes)
 
@@ -162,7 +164,7 @@ def _about_the_grid(means: Means) -> Iterator[str]:
 
 def about_absorbed_input(name: str) -> str:
     return (
-        f"The absorbed effects take in the effect of {name} itself, so what depends on that cannot be estimated. "
+        f"The fixed effects take in the effect of {name} itself, so what depends on that cannot be estimated. "
         "To have it, fit dummies in their place."
     )
 

@@ -359,16 +359,20 @@ def _under_hac(ctx: Context, parts: OLSParts, test: Autocorrelation, fault: str)
     window = counted(parts.lags, "period")
     has_time = ctx.layout.spec.roles.time is not None
     if has_time and not ctx.survey.plan.time:  # the times were an array, which is not at hand
-        return _allowed_for(test, fault, f"The HAC errors allow for that where such rows are up to {window} apart.")
+        return _allowed_for(
+            test, fault, f"The HAC standard errors allow for that where such rows are up to {window} apart."
+        )
     if not has_time and test.unit and not _are_together(ctx.survey, f"neighbours within {test.unit.name}"):
         remedy = f"Give {option('time')} the column of the panel's periods."
-        return Outcome(test, f"{fault}. Those rows are far apart in the data, where HAC errors do not reach.", remedy)
+        return Outcome(
+            test, f"{fault}. Those rows are far apart in the data, where HAC standard errors do not reach.", remedy
+        )
     if test.unit and test.unit.clusters and parts.periods < min(MANY_GROUPS, test.unit.levels):
-        message = f"{fault}. HAC errors need more than {parts.periods} periods to allow for that."
+        message = f"{fault}. HAC standard errors need more than {parts.periods} periods to allow for that."
         clusters = option("cluster", test.unit.clusters)
         return Outcome(test, message, f"Refit with {clusters} in place of {option('cov', 'HAC')} and its options.")
     shortfall = _shortfall(ctx, test)
-    message = f"{fault}. That lasts beyond the {window} that the HAC errors allow for{shortfall}."
+    message = f"{fault}. That lasts beyond the {window} that the HAC standard errors allow for{shortfall}."
     if parts.lags < math.isqrt(parts.periods):  # which is fewer than the default
         if shortfall or _andrews_lags(test.correlation, parts.periods) > _FAR_MORE * parts.lags:
             return Outcome(test, message, f"Leave out {option('lags')}: the default suits errors that persist.")
@@ -378,7 +382,7 @@ def _under_hac(ctx: Context, parts: OLSParts, test: Autocorrelation, fault: str)
             f"{option('cluster')} those runs in place of {option('cov', 'HAC')} and its options."
         )
         return Outcome(test, message, remedy)
-    return _allowed_for(test, fault, "The HAC errors allow for that.")
+    return _allowed_for(test, fault, "The HAC standard errors allow for that.")
 
 
 def _shortfall(ctx: Context, test: Autocorrelation) -> str:
@@ -411,11 +415,15 @@ def _under_other_errors(ctx: Context, tests: list[Autocorrelation], test: Autoco
     are_at_hand = "neighbours in groups" in ctx.survey.sums.values
     if not shortfall and (are_together or not are_at_hand):
         where = "within each cluster" if are_at_hand else "where such rows share a cluster"
-        return _allowed_for(test, fault, f"The clustered errors allow for that {where}.")
+        return _allowed_for(test, fault, f"The clustered standard errors allow for that {where}.")
     if not shortfall and test.extra_bias and test.extra_bias.is_ruled_out:
-        return _allowed_for(test, fault, "Beside what the clustered errors allow for, that is too small to matter.")
+        return _allowed_for(
+            test, fault, "Beside what the clustered standard errors allow for, that is too small to matter."
+        )
     message = _with_consequence(
-        ctx, fault, f"the clustered errors {'do' if are_at_hand else 'may'} not allow for all of that{shortfall}"
+        ctx,
+        fault,
+        f"the clustered standard errors {'do' if are_at_hand else 'may'} not allow for all of that{shortfall}",
     )
     if not are_at_hand:  # they were an array
         remedy = "Nothing, if the related rows share a cluster. Otherwise cluster by a column that groups them."

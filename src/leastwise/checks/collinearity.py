@@ -117,7 +117,7 @@ def collinearity(ctx: Context) -> Outcome:
         return Outcome(
             evidence,
             f"Little is left of {listing(name for name in names if by_term[name] > HIGH_VIF)} once the other terms "
-            f"are held fixed, which makes standard errors up to {times} as large. The errors shown already include "
+            f"are held fixed, which makes standard errors up to {times} as large. Those shown already include "
             "that, and it does not bias the estimates.",
             "Keep the terms that you need as controls: without one, the others' coefficients mean something else. "
             f"More rows in which the terms vary apart narrow the intervals.{or_ridge}",

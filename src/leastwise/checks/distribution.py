@@ -183,7 +183,7 @@ def unequal_variance(ctx: Context) -> Outcome:
     """Check for heteroskedasticity, and say what it does to this fit's standard errors and prediction intervals."""
     if ctx.survey.is_binary and (ctx.is_robust or ctx.survey.plan.penalised):
         method = ctx.description.NAME
-        allowance = "the robust errors allow for" if ctx.is_robust else f"does not harm {method}'s predictions"
+        allowance = "the robust standard errors allow for" if ctx.is_robust else f"does not harm {method}'s predictions"
         return skipped(f"a response with two values has unequal variance by its nature, which {allowance}")
     if is_wide(ctx):
         return without_leverages(ctx, "each fitted value follows its own row's error")

@@ -58,7 +58,9 @@ class LeastSquaresOnly:
     cluster: Annotated[
         list[str] | None, _option("Cluster by this column, or by a:b. Repeat it for two ways.", metavar="COL")
     ] = None
-    lags: Annotated[int | None, _option("Periods over which HAC errors may be correlated.", metavar="N")] = None
+    lags: Annotated[
+        int | None, _option("For HAC: the lags of Newey-West. The default suits persistence.", metavar="N")
+    ] = None
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None
     bounds: Bounds = None
     cv: Annotated[str | None, _option("Measure the held-out error: K folds, loo or forward.", metavar="K")] = None

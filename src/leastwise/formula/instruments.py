@@ -82,7 +82,7 @@ def parse_iv(formula: str) -> IVFormula:
         raise LeastwiseError(f"This formula is in the style of R's ivreg. Write it as: {_call(rewritten)}")
     raise LeastwiseError(
         "The formula must end in its instruments. Write it as: y ~ controls | x ~ z1 + z2, with 1 for no controls, "
-        "or with absorbed effects as: y ~ controls | firm + year | x ~ z1 + z2."
+        "or with fixed effects as: y ~ controls | firm + year | x ~ z1 + z2."
     )
 
 

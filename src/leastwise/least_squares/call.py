@@ -182,11 +182,11 @@ def _fit_one(
     spec = model.spec if isinstance(model, Dataset) else parts_of(model).grams.layout.spec
     if bounds_for and spec.absorbed:
         raise LeastwiseError(
-            f"Absorbed effects cannot be combined with {option('bounds')}. Put the factors before the |, as terms."
+            f"Fixed effects cannot be combined with {option('bounds')}. Put the factors before the |, as terms."
         )
     cov = covariance_for_rows(rows, spec, cov)
     if scheme and spec.absorbed:
-        require_second_pass(rows, "Cross-validation under absorbed effects")
+        require_second_pass(rows, "Cross-validation under fixed effects")
     scheme = bind_scheme(scheme, rows, cv)
     if isinstance(model, Summary):
         scheme = options.scheme_of_summary(scheme, model)
@@ -271,7 +271,9 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind
     elif cov != "classical":
         cov = str(cov).upper()
         if cluster is None and cov in ("CR2", "CR3"):
-            raise LeastwiseError(f"{option('cov', cov)} is for clustered errors. Give {option('cluster')} too.")
+            raise LeastwiseError(
+                f"{option('cov', cov)} is for clustered standard errors. Give {option('cluster')} too."
+            )
         if cluster is None:
             one_of("cov", cov, ["classical", *meats_for(Roles())])
         elif cov == "HAC":
@@ -284,7 +286,9 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind
     if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
         raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
     if sigma2 is not None and cov != "classical":
-        raise LeastwiseError("sigma2 says that the variance is known, and robust errors that it is not. Give only one.")
+        raise LeastwiseError(
+            "sigma2 says that the variance is known, and robust standard errors that it is not. Give only one."
+        )
     return cov
 
 
@@ -311,7 +315,7 @@ def _default_cov(spec: Spec, cov: str | None) -> str:
         raise LeastwiseError(f"{option('cov', cov)} is for one way of clustering. With two, leave {option('cov')} out.")
     if cov == "HAC" and spec.absorbed and not roles.time:
         raise LeastwiseError(
-            "Under absorbed effects the rows are a panel, whose order says nothing of their times. "
+            "Under fixed effects the rows are a panel, whose order says nothing of their times. "
             f"Give {option('cov', 'HAC')} the column of periods, as {option('time')}"
             + in_syntax(python='"year".', command=" year.")
         )
@@ -320,5 +324,5 @@ def _default_cov(spec: Spec, cov: str | None) -> str:
 
 def checked_lags(lags: Any, cov: str | None) -> int | None:
     if lags is not None and cov != "HAC":
-        raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
+        raise LeastwiseError(f"{option('lags')} is for HAC standard errors. Give {option('cov', 'HAC')} too.")
     return None if lags is None else options.checked_periods("lags", lags)

@@ -175,12 +175,12 @@ class OLSDescription(Description):
     def variant(self) -> str:
         parts = self.parts
         if parts.clusters:
-            return f"{parts.covariance.name} errors clustered by {clustered_by(parts.layout.spec.roles)}"
+            return f"{parts.covariance.name} standard errors clustered by {clustered_by(parts.layout.spec.roles)}"
         if parts.lags is not None:
-            return f"HAC errors with {counted(parts.lags, 'lag')}"
+            return f"HAC standard errors with {counted(parts.lags, 'lag')}"
         if parts.sigma2 is not None:
             return f"a known error variance of {parts.sigma2:g}"
-        return f"{parts.covariance.name} errors"
+        return f"{parts.covariance.name} standard errors"
 
     def criteria(self) -> dict[str, float]:
         return {"adj_r2": self.fit.adj_r2, "aic": self.fit.aic, "bic": self.fit.bic}

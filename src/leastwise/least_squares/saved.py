@@ -311,7 +311,7 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         rank = int(estimate.ldl.kept.sum())
         common["estimate"] = estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
         require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
-        require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
+        require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "fixed effects")
         return OLSFit(OLSParts(**common, covariance=self._covariance(estimate, layout.spec.roles)))
 
     def _covariance(self, estimate: Estimate, roles: Roles) -> Covariance:

@@ -56,8 +56,8 @@ class OLSParts(FitParts):
         require_leverage(self.layout, "An interval")
         if self.layout.effects and self.covariance.IS_ROBUST and kind == "confidence":
             raise LeastwiseError(
-                "A confidence interval needs the errors of the absorbed effects, which robust errors do not give. "
-                f"Fit with classical errors: without {option('cov')} and {option('cluster')}."
+                "A confidence interval needs the variance of the fixed effects, which robust standard errors do not "
+                f"give. Fit with classical standard errors: without {option('cov')} and {option('cluster')}."
             )
         if self.is_selected and kind == "confidence":
             from leastwise.least_squares.tables import cause

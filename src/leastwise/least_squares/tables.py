@@ -29,7 +29,7 @@ _WORDS = {
     Reason.NOT_FINITE: "not finite",
     Reason.NO_RESIDUALS: "no residual df",
     Reason.CONSTANT_RESPONSE: "constant response",
-    Reason.ABSORBED_LEVEL: "includes absorbed effects",
+    Reason.ABSORBED_LEVEL: "includes fixed effects",
     Reason.UNOBSERVED: "rests on {few}",
     Reason.CANCELLED: "residuals cancel",
     Reason.TOO_FEW_GROUPS: "too few {unit}s",
@@ -41,7 +41,7 @@ _CAUSES = {
     Reason.NOT_FINITE: "the value or its derivative is not finite",
     Reason.NO_RESIDUALS: "there are no residual degrees of freedom",
     Reason.CONSTANT_RESPONSE: "the response is constant",
-    Reason.ABSORBED_LEVEL: "robust standard errors do not cover absorbed effects. For differences, use {pairs}",
+    Reason.ABSORBED_LEVEL: "robust standard errors do not cover fixed effects. For differences, use {pairs}",
     Reason.UNOBSERVED: "the fit follows {few} there, whatever the errors, so the residuals cannot show the uncertainty",
     Reason.CANCELLED: "the residuals cancel within each {unit}",
     Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once",
@@ -187,7 +187,7 @@ def anova(
         notes.append(f"F is Wald's, with {kind_of_errors(parts)} standard errors.")
     notes += [*reason_sentences(parts, lacking, columns["term"], "test"), *caveats(parts)]
     if parts.layout.effects:
-        notes.append("Every term comes after the absorbed effects.")
+        notes.append("Every term comes after the fixed effects.")
     if parts.confounded:
         notes.extend(_about_confounding(parts, tests))
     return Table(columns, notes, formats=FORMATS, blank=True)
@@ -215,7 +215,7 @@ def vif(parts: OLSParts) -> Table:
     df = np.array([each.df for each in by_term.values()])
     notes = []
     if parts.layout.effects:
-        notes.append("These measure collinearity among what the absorbed effects leave of the terms.")
+        notes.append("These measure collinearity among what the fixed effects leave of the terms.")
     elif parts.constant_column is None:
         notes.append("Without an intercept these measure collinearity about zero.")
     return Table({"term": list(by_term), "vif": inflations, "df": df, "se_factor": inflations ** (0.5 / df)}, notes)

@@ -94,7 +94,7 @@ def absorbed_names(layout: Layout) -> str:
 def absorbed_line(layout: Layout) -> str:
     """The sentence that lists the absorbed factors, each with its number of levels."""
     each = (f"{name} ({counted(count, 'level')})" for name, count in layout.absorbed_sizes().items())
-    return f"Absorbed effects: {', '.join(each)}."
+    return f"Fixed effects: {', '.join(each)}."
 
 
 def about_constant_terms(layout: Layout, factor: str, names: list[str]) -> str:
@@ -122,7 +122,7 @@ def about_fixed_effects(parts: FitParts) -> Iterator[str]:
         )
     if not effects.is_rank_exact:
         yield (
-            "Some absorbed effects follow from the others, and are too many to count exactly. "
+            "Some fixed effects follow from the others, and are too many to count exactly. "
             "The residual degrees of freedom are therefore too few, which makes the standard errors a little large."
         )
 
@@ -301,7 +301,7 @@ def about_scale(layout: Layout) -> Iterator[str]:
     if not isinstance(response.expression, Name):
         from leastwise.design.response_scale import ResponseScale
 
-        note = f"The response is {response.name}: predictions, intervals and errors are on that scale."
+        note = f"The response is {response.name}: predictions, intervals and residuals are on that scale."
         undo = ResponseScale.of(response.expression)
         if undo and undo.steps:
             note += f" For {undo.name} itself, predict with {option('scale', 'response')}."
@@ -424,7 +424,7 @@ def _combination(structure: TermStructure, layout: Layout, columns: list[int]) -
             [f"the columns of {term.name}"] if len(involved) > _MOST_LEVELS_NAMED else [names[k] for k in involved]
         )
     if layout.effects:
-        causes.append("the absorbed effects")
+        causes.append("the fixed effects")
     if np.count_nonzero(columns) == 1:
         outcome = f"The coefficient of {names[max(columns)]} therefore stands for both"
     else:

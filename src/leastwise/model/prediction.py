@@ -95,7 +95,7 @@ class PredictionWarnings:
         if self.rows["unconnected"]:
             cause = "the training rows do not connect the absorbed levels there, so their effects have no known sum"
             if layout.spec.slope_counts:
-                cause = "the training rows do not determine the absorbed effects and slopes there"
+                cause = "the training rows do not determine the fixed effects and slopes there"
             sentences.append(f"{self._subject('unconnected')} {outcome}: {cause}.")
         if self.rows["unbounded"]:
             cause = (

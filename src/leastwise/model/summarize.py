@@ -63,7 +63,7 @@ def summarize(
     rows = for_fitting(model, data, extras, intercept=intercept, earlier=earlier)
     if plan and rows.spec.absorbed:
         raise LeastwiseError(
-            "A summary of absorbed effects keeps no folds, since each fold's fit must see the rows that it predicts. "
+            "A summary of fixed effects keeps no folds, since each fold's fit must see the rows that it predicts. "
             "Give cv or folds to lw.ols, with the data."
         )
     summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True).merged(), plan))

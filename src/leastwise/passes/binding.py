@@ -180,7 +180,7 @@ def clustering_ways(cluster: Any, source: Source) -> list[Any]:
         raise LeastwiseError(f"cluster names a column twice: {listing(map(quoted, names))}. Give each once.")
     if len(ways) > _MOST_WAYS:
         raise LeastwiseError(
-            f"cluster has {len(ways)} columns, and errors can be clustered in at most two ways. "
+            f"cluster has {len(ways)} columns, and clustering is in at most two ways. "
             "Where one column is nested in another, as firms are in industries, give only the coarser."
         )
     return ways

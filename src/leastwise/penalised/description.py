@@ -366,7 +366,7 @@ def about_unconverged(method: str, alphas: Floats) -> Iterator[str]:
     if len(alphas):
         yield (
             f"The {method} did not converge at {counted(len(alphas), 'alpha')}, from {number(alphas.max())} down. "
-            "Those have no error, and could not be chosen."
+            "Those have no held-out error, and could not be chosen."
         )
 
 

@@ -165,7 +165,7 @@ class PenalisedRecord(FitRecord, frozen=True):
         return msgspec.structs.asdict(record)
 
     def restore_penalty(self) -> Penalty:
-        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
+        require(not (self.layout.absorbed or self.layout.effects), "fixed effects")
         require(all(column < self.layout.width - 1 for column in self.penalty.unpenalized), "penalty")
         require(self.penalty.weights is None or len(self.penalty.weights) == self.layout.width - 1, "penalty")
         return Penalty(

@@ -270,7 +270,7 @@ class Interpreter:
         if any(other not in related and other.name != self.parts.constant_term for other in self.structure.terms):
             held.append("the other terms")
         if self.parts.layout.effects:
-            held.append("the absorbed effects")
+            held.append("the fixed effects")
         return f", with {' and '.join(held)} held fixed" if held else ""
 
     def _contrasts(self, column: int) -> tuple[list[Contrast], dict[str, str]]:

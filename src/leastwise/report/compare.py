@@ -32,7 +32,7 @@ _REASONS = {
     NoTest.RESPONSES_DIFFER: "the responses differ.",
     NoTest.NOT_NESTED: "going by their terms, neither is a smaller case of the other. Compare their AIC.",
     NoTest.SAME_FIT: "they have the same fitted values.",
-    NoTest.NOT_CLASSICAL: "it needs classical errors. Test the added terms with the larger fit's test().",
+    NoTest.NOT_CLASSICAL: "it needs classical standard errors. Test the added terms with the larger fit's test().",
 }
 
 
@@ -278,7 +278,7 @@ def _reason(obstacle: NoTest, before: Description, after: Description) -> str:
         cause = difference_in_rows(before.parts, after.parts)
         remedy = "Fit both on the same rows, with the same weights"
         if not (before.parts.has_classical_errors and after.parts.has_classical_errors):
-            remedy += ", by least squares with classical errors"
+            remedy += ", by least squares with classical standard errors"
         return f"they were fitted on different data ({cause}). {remedy}."
     if obstacle is NoTest.NOT_LEAST_SQUARES:
         at_fault = after if before.parts.IS_LEAST_SQUARES else before

@@ -16,7 +16,6 @@ _WITH_SLOPES = re.compile(r"(.+?)\[(.+)\]")
 _TYPESET = {
     INTERCEPT: "Intercept",
     "n": "Observations",
-    "kind of errors": "Standard errors",
     "R-squared": Latex("$R^2$", "R²"),
     "adjusted R-squared": Latex("Adjusted $R^2$", "Adjusted R²"),
     "within R-squared": Latex("Within $R^2$", "Within R²"),

@@ -211,7 +211,7 @@ class RegressionTable:
         return (
             {"rows where": spec.where.text} if spec.where else {},
             {"weights": "given" if weights.is_given else self.labels.variable(weights.column)} if weights else {},
-            {"kind of errors": errors.kind} if errors else {},
+            {"standard errors": errors.kind} if errors else {},
             {"clustered by": joined(clusters, " and ") if len(clusters) == len(ways) else clustered_by(spec.roles)}
             if ways
             else {},

@@ -126,7 +126,7 @@ class GroupsRecord(Record, frozen=True):
     def restore(self, count: int) -> SolvedGroups:
         m = self.layout.width
         require(self.layout.inputs, "inputs")
-        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
+        require(not (self.layout.absorbed or self.layout.effects), "fixed effects")
         products = self.products.exact((count, m * (m + 1) // 2), "cross-products")
         grams = GroupGrams.of_no_rows(count, m)
         is_lower = np.tri(m, dtype=np.bool_)
@@ -341,7 +341,7 @@ class ResponsesRecord(Record, frozen=True):
         q = self.layout.width - 1
         responses = [each for each in map(VariableRecord.restore, self.responses) if isinstance(each, NumericTerm)]
         require(self.layout.inputs and len(responses) == len(self.responses) == count, "responses")
-        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
+        require(not (self.layout.absorbed or self.layout.effects), "fixed effects")
         layout = self.layout.restore()
         read = {name for response in responses for name in names_in(response.expression)}
         require(read.union(layout.spec.predictor_inputs) <= self.inputs.keys(), "inputs")

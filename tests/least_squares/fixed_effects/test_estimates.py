@@ -1,4 +1,4 @@
-"""Absorbed effects give the regression on dummies, to its last digits."""
+"""Fixed effects give the regression on dummies, to its last digits."""
 
 import numpy as np
 import pandas as pd
@@ -216,7 +216,7 @@ def test_terms_that_move_together_once_the_effects_are_out():
     frame["tenure"] = frame.x + np.sin(frame.worker)
     fit = lw.ols("y ~ x + tenure | worker", frame)
     assert (fit.aliased, fit.confounded) == (["tenure"], {})
-    assert "linear combination of x, the absorbed effects" in fit.notes[0]
+    assert "linear combination of x, the fixed effects" in fit.notes[0]
 
 
 def test_a_perfect_fit_and_no_slopes():

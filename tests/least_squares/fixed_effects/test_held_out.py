@@ -1,4 +1,4 @@
-"""Held-out errors under absorbed effects, against NumPy's least squares on dummies in each fold."""
+"""Held-out errors under fixed effects, against NumPy's least squares on dummies in each fold."""
 
 import numpy as np
 import pandas as pd

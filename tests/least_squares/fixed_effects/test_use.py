@@ -1,4 +1,4 @@
-"""A fit with absorbed effects as users meet it: formulas, sources, predictions, files and words."""
+"""A fit with fixed effects as users meet it: formulas, sources, predictions, files and words."""
 
 import json
 import re

@@ -176,12 +176,12 @@ def stata_correction(n: int, df: float, groups: int) -> float:
 def _checked_lags(lags: int | None, periods: int, estimate: Estimate) -> int:
     """The validated number of lags. The default is 1.3 sqrt(T) (Lazarus, Lewis, Stock and Watson, 2018)."""
     if periods == 1:
-        raise LeastwiseError("All the rows are in one period. HAC errors need at least two.")
+        raise LeastwiseError("All the rows are in one period. HAC standard errors need at least two.")
     most = MAX_LAG_CELLS // len(estimate.coef)
     if lags is None and periods < _FEWEST_PERIODS:
         raise LeastwiseError(
-            f"With {periods} periods, HAC errors would be far too small. They need at least {_FEWEST_PERIODS}. "
-            f"For a short panel, give {option('cluster')} its units instead."
+            f"With {periods} periods, HAC standard errors would be far too small. "
+            f"They need at least {_FEWEST_PERIODS}. For a short panel, give {option('cluster')} its units instead."
         )
     if lags is None:
         return min(math.floor(1.3 * math.sqrt(periods)), periods - 1, most)

@@ -322,6 +322,6 @@ def _dots(left: Floats, right: Floats) -> Floats:
 
 def _unconverged() -> LeastwiseError:
     return LeastwiseError(
-        "The absorbed effects did not converge, so there is no fit. Their levels are joined too weakly, by very long "
+        "The fixed effects did not converge, so there is no fit. Their levels are joined too weakly, by very long "
         "chains of rows or by rows of next to no weight. Absorb fewer factors, merge levels, or leave out such rows."
     )

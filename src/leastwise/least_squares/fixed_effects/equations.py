@@ -1,4 +1,4 @@
-"""The equations D'WD A = D'WZ of the absorbed effects, where a level may have slopes as well as its ones.
+"""The equations D'WD A = D'WZ of the fixed effects, where a level may have slopes as well as its ones.
 
 Each level's columns [1 t_1 ... t_p] are made orthogonal by Gram-Schmidt, from their sums, in double-double. Every
 factor's block of D'WD is then diagonal, so a slope is to the solver just one more level: the largest factor is still

@@ -69,9 +69,9 @@ def iv(
 ) -> IVFit:
     """Fit by two-stage least squares: `iv("y ~ w | x ~ z", data)`, where z is the instrument for x.
 
-    formula: response ~ controls | endogenous terms ~ instruments, with 1 for no controls. Absorbed effects go between:
+    formula: response ~ controls | endogenous terms ~ instruments, with 1 for no controls. Fixed effects go between:
         "y ~ w | firm + year | x1 + x2 ~ z1 + z2".
-    where, weights, weight_kind, cov, cluster, lags: as for `ols`. Every stage and test has the same kind of errors.
+    where, weights, weight_kind, cov, cluster, lags: as for `ols`. Every stage and test has the same standard errors.
     unit, time: for lag(), lead() and diff(), as for `ols`. The times also serve HAC errors.
     X, y, bounds, impute, by, sigma2, cv, folds, window, gap, seed: these keywords of `ols` are refused.
 
@@ -89,7 +89,7 @@ def iv(
     lags = checked_lags(lags, covariance)
     if time is not None and covariance != HAC.name and not uses_lags(formula, where):
         raise LeastwiseError(
-            f"With instruments, {option('time')} is for HAC errors or lags. Give {option('cov', 'HAC')} too."
+            f"With instruments, {option('time')} is for HAC standard errors or lags. Give {option('cov', 'HAC')} too."
         )
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, unit=unit, time=time)
     rows, kinds = terms.bind(parsed, wrap_if_remote(data), extras)

@@ -91,8 +91,8 @@ class IVDescription(OLSDescription):
         found = parts.diagnostics
         if math.isnan(found.strength):
             return (
-                "These robust errors cannot test the instruments, which rest on too few rows, clusters or periods. "
-                "Their strength is unknown, so no p-value or finite interval is given."
+                "These robust standard errors cannot test the instruments, which rest on too few rows, clusters or "
+                "periods. Their strength is unknown, so no p-value or finite interval is given."
             )
         least = min(each.statistic for each in found.first_stage)
         kind = "first-stage" if parts.anderson_rubin else "least conditional"

@@ -221,7 +221,7 @@ class IVFit(OLSFit):
         return super().to_dict() | {name: json_ready(value) for name, value in values.items()}
 
     anova = _refused("Analysis of variance", "Its sums of squares do not add up")
-    vif = _refused("Variance inflation", "What widens its errors is a weak first stage")
+    vif = _refused("Variance inflation", "What widens its intervals is a weak first stage")
     influence = _refused("A table of influence", _NOT_OF_THE_RESIDUALS)
     check = _refused("A check of the assumptions", _NOT_OF_THE_RESIDUALS)
     report = _refused("The report", _NOT_OF_THE_RESIDUALS)

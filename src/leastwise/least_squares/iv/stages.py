@@ -195,7 +195,7 @@ class Stages:
         is_lost = ~second.factor.kept[-count:]
         if not is_lost.any():
             return
-        others = "the controls" + (" and the absorbed effects" if second.absorbed_rank else "")
+        others = "the controls" + (" and the fixed effects" if second.absorbed_rank else "")
         ordinary = self.regression(self.exogenous, self.endogenous, self.response)
         if len(aliased := self.endogenous[~ordinary.factor.kept[-count:]]):
             raise LeastwiseError(

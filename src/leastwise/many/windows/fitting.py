@@ -246,8 +246,8 @@ def _fitted_singly(
         raise LeastwiseError(
             f"{counted(len(windows), 'window')} must be fitted one at a time, and the limit is {MAX_SINGLY_FITTED:,} "
             f"with {_MOST_SINGLE_ROWS:,} rows in all. Fit a part of the groups or periods at a time. Windows are "
-            "solved together under classical errors or one alpha, with terms that learn nothing from the rows, unless "
-            "they lack a baseline or fit perfectly."
+            "solved together under classical standard errors or one alpha, with terms that learn nothing from the "
+            "rows, unless they lack a baseline or fit perfectly."
         )
     order = rows.in_order()
     singles: dict[int, FitParts] = {}
