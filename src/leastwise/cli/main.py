@@ -12,6 +12,7 @@ import typer
 
 from leastwise import __version__
 from leastwise.cli import options
+from leastwise.cli.help import SectionedCommand
 from leastwise.errors import LeastwiseError, LeastwiseWarning, printable, use_command_syntax
 from leastwise.keyword_hints import hint_for_command
 
@@ -29,9 +30,12 @@ app = typer.Typer(
 
 _FITTING = (options.FoldOptions, options.Output, options.ReadOptions)
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
-    "ols": ("Fit by least squares.", (options.FitInputs, options.LeastSquaresOnly, *_FITTING)),
+    "ols": (
+        "Fit by least squares, with or without fixed effects.",
+        (options.FitInputs, options.LeastSquaresOnly, *_FITTING),
+    ),
     "iv": (
-        'Fit by two-stage least squares. In "y ~ w | x ~ z", z is the instrument for x.',
+        "Fit with instruments, by two-stage least squares.",
         (options.FitInputs, options.LeastSquaresOnly, *_FITTING),
     ),
     "ridge": (
@@ -98,7 +102,7 @@ def _register(command: str) -> None:
     called.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
     called.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
     summary, _ = _COMMANDS[command]
-    app.command(command, help=summary)(called)
+    app.command(command, help=summary, cls=SectionedCommand)(called)
 
 
 for _command in _COMMANDS:

@@ -33,7 +33,12 @@ class FitInputs:
 
     formula: Annotated[
         str,
-        typer.Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ a + log(b)", or "y ~ ." for all columns.'),
+        typer.Argument(
+            metavar="FORMULA",
+            help='As in R, in quotes: "y ~ a + log(b)", or "y ~ ." for all columns. '
+            'Fixed effects follow a | in ols and iv: "y ~ x | firm + year". '
+            'For iv, end in "| x ~ z", where z is the instrument for x.',
+        ),
     ]
     files: Paths
     where: Annotated[
@@ -54,7 +59,13 @@ class FitInputs:
 class LeastSquaresOnly:
     """The options of ols alone."""
 
-    cov: Annotated[str | None, _option("Robust standard errors: HC0 to HC3, HAC, CR2 or CR3.", metavar="KIND")] = None
+    cov: Annotated[
+        str | None,
+        _option(
+            "Robust: HC0 to HC3, or HAC for Newey-West. With --cluster: CR2 (default), CR3, or HC1 as in Stata.",
+            metavar="KIND",
+        ),
+    ] = None
     cluster: Annotated[
         list[str] | None, _option("Cluster by this column, or by a:b. Repeat it for two ways.", metavar="COL")
     ] = None
@@ -143,16 +154,16 @@ class Output:
     estimate: Annotated[
         list[str] | None, _option('Arithmetic on the coefficients, such as "a + b". May be repeated.', metavar="EXPR")
     ] = None
-    means: Annotated[str | None, _option("The adjusted mean at each level of this term.", metavar="TERM")] = None
+    means: Annotated[str | None, _option("The marginal mean at each level of this term.", metavar="TERM")] = None
     pairs: Annotated[str | None, _option("The difference between every two of its levels.", metavar="TERM")] = None
     adjust: Annotated[str | None, _option("For --pairs: tukey (default), holm or none.", metavar="NAME")] = None
-    slopes: Annotated[str | None, _option("The average slope or contrast in this column.", metavar="COL")] = None
+    slopes: Annotated[str | None, _option("The average marginal effect of this column.", metavar="COL")] = None
     for_each: Annotated[
         list[str] | None, _option("Give the means, pairs or slopes in each group of this column.", metavar="COL")
     ] = None
     anova: Annotated[int | None, _option("Test each term, by type 1, 2 or 3.", metavar="TYPE")] = None
     event_study: Annotated[bool, _option("The effect in each period of i() or sunab().", "--event-study")] = False
-    event_plot: Annotated[str | None, _option("Draw those effects, as PNG, PDF or SVG.", metavar="F.png")] = None
+    event_plot: Annotated[str | None, _option("Draw the event study, as PNG, PDF or SVG.", metavar="F.png")] = None
     inverse: Annotated[
         list[float] | None, _option("Find the x that gives this reading of y. May be repeated.", metavar="Y")
     ] = None
@@ -172,7 +183,7 @@ class Output:
     calibrate: Annotated[
         str | None, _option("Take prediction intervals from the residuals on this file.", metavar="FILE")
     ] = None
-    check: Annotated[bool, _option("Test the model's assumptions.", "--check")] = False
+    check: Annotated[bool, _option("Run the diagnostics of the model's assumptions.", "--check")] = False
     explain: Annotated[bool, _option("Show the working, step by step.", "--explain")] = False
     as_json: Json = False
     style: Annotated[str, _option("Print as text (default), markdown, latex or html.", "--format", metavar="STYLE")] = (
@@ -180,7 +191,7 @@ class Output:
     )
     save: Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")] = None
     report: Annotated[str | None, _option("Write a one-page report.", metavar="R.html")] = None
-    effects: Annotated[str | None, _option("Write the effects that ols absorbed.", metavar="E.csv")] = None
+    effects: Annotated[str | None, _option("Write the fixed effects.", metavar="E.csv")] = None
     held_out: Annotated[str | None, _option("Write each row's held-out prediction.", metavar="P.csv")] = None
     title: Annotated[str | None, _option("The report's title.", metavar="TEXT")] = None
     focus: Annotated[
