@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME ...]: print the tables of docs/performance.md."""
+"""python -m benchmarks [NAME ...]: print the tables of docs/internals/benchmarks.md."""
 
 import importlib
 import os

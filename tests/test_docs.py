@@ -14,16 +14,19 @@ import leastwise as lw
 from leastwise.cli.main import app
 from tests.support import ROOT, command, examples
 
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+PAGES = ["README.md", *(path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("docs/**/*.md")))]
+ON_AN_ENGINE = re.compile(r"import dask|spark\.read")  # tests/engines runs these
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and "clusters" not in page])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_examples(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code, shown in examples(page):
+        if ON_AN_ENGINE.search(code):
+            continue
         if language == "python":
             exec(code, names)
             printed = capsys.readouterr().out
@@ -66,9 +69,16 @@ def test_every_option_is_documented():
     options = {
         name for each in typer.main.get_command(app).commands.values() for part in each.params for name in part.opts
     }
-    assert {name for name in options if name.startswith("--")} <= set(
-        re.findall(r"--[\w-]+", (ROOT / "docs/commands.md").read_text())
-    )
+    listed = set(re.findall(r"--[\w-]+", (ROOT / "docs/commands.md").read_text()))
+    in_python = re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs/api.md").read_text())))
+    assert {name for name in options if name.startswith("--")} <= listed | {
+        "--" + name.replace("_", "-") for name in in_python
+    }
+
+
+def test_every_picture_is_drawn_by_an_example():
+    code = " ".join(code for page in PAGES for _, code, _ in examples(page))
+    assert {path.name for path in ROOT.glob("docs/images/*")} == set(re.findall(r'savefig\("(.+?)"', code))
 
 
 def test_every_public_name_has_a_docstring():
@@ -89,7 +99,7 @@ def test_every_public_name_has_a_docstring():
 @pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
 def test_the_modules_that_a_page_names_exist(page):
     package = ROOT / "src" / "leastwise"
-    names = re.findall(r"`([a-z_]+)(\.[\w.]+)`", (ROOT / "docs" / page).read_text())
+    names = re.findall(r"`([a-z_]+)(\.[\w.]+)`", (ROOT / "docs/internals" / page).read_text())
     dotted = [first + rest for first, rest in names if (package / first).is_dir()]
     assert dotted
     for name in dotted:

@@ -190,7 +190,7 @@ def test_digits_of_unknown_origin_are_refused_with_advice_that_works(hide):
 def test_the_example_in_the_docs(monkeypatch):
     monkeypatch.chdir(ROOT)
     names = {}
-    exec(next(code for _, code, _ in examples("docs/clusters.md") if "dask" in code), names)
+    exec(next(code for _, code, _ in examples("docs/large-data.md") if "dask" in code), names)
     assert names["fit"].n == 342
 
 

@@ -96,7 +96,7 @@ def test_the_rest(frame, tmp_path):
 def test_the_example_in_the_docs(frame, monkeypatch):
     monkeypatch.chdir(ROOT)
     names = {"spark": frame.sparkSession}
-    exec(next(code for _, code, _ in examples("docs/clusters.md") if "spark." in code), names)
+    exec(next(code for _, code, _ in examples("docs/large-data.md") if "spark." in code), names)
     assert names["scored"].columns[-1] == "fit"
 
 

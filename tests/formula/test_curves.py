@@ -70,7 +70,7 @@ def test_knots_of_a_large_file_are_those_of_all_its_rows(tmp_path):
 
 
 def b_splines(t, degree, x):
-    """By the recurrence in docs/saved-format.md."""
+    """By the recurrence in docs/internals/saved-format.md."""
     piece = min(max(np.searchsorted(t, x, side="right") - 1, degree), len(t) - degree - 2)
     values = [float(j == piece) for j in range(len(t) - 1)]
     for d in range(1, degree + 1):

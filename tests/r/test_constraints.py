@@ -1,4 +1,4 @@
-"""Bounds and penalty weights give glmnet's values, as docs/constraints.md says. make_constraints.R makes them."""
+"""Bounds and penalty weights give glmnet's values, as docs/coming-from.md says. make_constraints.R makes them."""
 
 import json
 from pathlib import Path

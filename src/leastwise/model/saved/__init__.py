@@ -1,1 +1,1 @@
-"""The records of the saved format that all results share. docs/saved-format.md describes each key."""
+"""The records of the saved format that all results share. docs/internals/saved-format.md describes each key."""
