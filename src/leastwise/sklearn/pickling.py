@@ -15,7 +15,7 @@ from leastwise.model.parts import FitParts
 from leastwise.model.saved.estimate import SummaryRecord
 from leastwise.model.saved.records import Record
 from leastwise.model.summary import Summary, SummaryParts
-from leastwise.store.many import BorderedRecord
+from leastwise.store.many.responses import BorderedRecord
 
 
 class SumsRecord(Record, frozen=True):

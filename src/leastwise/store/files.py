@@ -160,10 +160,10 @@ def to_bytes(result: Saveable) -> bytes:
         kind = name_of(type(result))
         content = content_of(result)
     else:
-        from leastwise.store import many
+        from leastwise.store.many.fits import FitsRecord
 
         kind = _MANY
-        content = as_content(many.FitsRecord.of(cast("Fits", result)))
+        content = as_content(FitsRecord.of(cast("Fits", result)))
     envelope = {"format": FORMAT, "version": VERSION, "kind": kind, "sha256": checksum(content), "content": content}
     return json.dumps(envelope, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
@@ -203,9 +203,9 @@ def _restored(saved: Envelope) -> Any:
     try:
         with np.errstate(all="ignore"):
             if saved.kind == _MANY:
-                from leastwise.store import many
+                from leastwise.store.many.fits import FitsRecord
 
-                return msgspec.convert(saved.content, many.FitsRecord).restore()
+                return msgspec.convert(saved.content, FitsRecord).restore()
             class_of(saved.kind)
             content = version1.migrate(saved.kind, saved.content) if saved.version == 1 else saved.content
             return restored(saved.kind, content)
