@@ -28,7 +28,7 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.penalised.problem import Penalty, Standardize
-from leastwise.penalised.result import PenalisedFit
+from leastwise.penalised.result import ShrinkageFit
 from leastwise.penalised.solution import Fitted, PenalisedParts
 from leastwise.validation.schemes import GCV, EarlierFolds, KFold
 from leastwise.validation.search import AlphaRule, Search, checked_grid
@@ -164,7 +164,7 @@ class PenalisedCall(ABC):
     cv: Any
     net: ElasticNetOptions | None = None
 
-    RESULT: ClassVar[type[PenalisedFit]]
+    RESULT: ClassVar[type[ShrinkageFit]]
     PARTS: ClassVar[type[PenalisedParts]]
 
     @abstractmethod
@@ -217,7 +217,7 @@ class PenalisedCall(ABC):
             return fit_windows(model, data, extras, by, methods[0], window=window, intercept=intercept)
         return fit_many(model, data, extras, by, methods, intercept=intercept)
 
-    def _fit(self, model: Dataset | Summary, search: Search) -> PenalisedFit:
+    def _fit(self, model: Dataset | Summary, search: Search) -> ShrinkageFit:
         rows = model if isinstance(model, Dataset) else None
         search = replace(search, scheme=bind_scheme(search.scheme, rows, self.cv))
         if isinstance(model, Dataset):

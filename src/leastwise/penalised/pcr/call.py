@@ -133,7 +133,7 @@ def _scaling(grams: Grams, *, standardize: bool) -> Penalty:
 class _PCRCall(PenalisedCall):
     """A checked call of `pcr`."""
 
-    RESULT = PCRFit  # type: ignore[assignment]  # it has components where the others have alpha
+    RESULT = PCRFit
     PARTS = PCRParts
 
     @property
