@@ -8,9 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from leastwise.core.jit import Floats
 from leastwise.core.ldl import LAPACK_FROM
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
@@ -19,6 +18,8 @@ from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, 
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
+from leastwise.penalised.problem import Penalty
+from leastwise.penalised.solution import Fitted, SolutionT
 from leastwise.sources.base import PrefetchedSource, Source
 from leastwise.sources.recording import RecordingSource
 from leastwise.threads import keep_freed_arrays
@@ -46,13 +47,17 @@ class Tuned(Generic[S]):
     error: float
     ols: Estimate | None
 
-    @property
-    def ols_coef(self) -> Floats | None:
-        return self.ols.coef if self.ols else None
-
-    @property
-    def ols_gcv(self) -> float:
-        return self.ols.gcv if self.ols else math.nan
+    def fitted(self, kind: type[SolutionT], penalty: Penalty, **fields: Any) -> Fitted[SolutionT]:
+        """This fit as a solution of some `kind`, which has these further `fields`."""
+        solution = kind(
+            penalty=penalty,
+            selection=self.selection,
+            estimate=self.estimate,
+            ols_coef=self.ols.coef if self.ols else None,
+            ols_gcv=self.ols.gcv if self.ols else math.nan,
+            **fields,
+        )
+        return Fitted(self.grams, solution, self.error)
 
 
 def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tuned[S]:

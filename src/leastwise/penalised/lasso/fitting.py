@@ -206,14 +206,7 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         combinations = residual_combinations(estimate.slopes[None])
         gradient = (combinations @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
         np.divide(gradient, rates.full_l1, out=kkt_gradient, where=rates.full_l1 > 0)
-    solution = LassoSolution(
-        penalty=tuned.solver.penalty,
-        selection=selection,
-        estimate=estimate,
-        ols_coef=tuned.ols_coef,
-        ols_gcv=tuned.ols_gcv,
-        net=tuned.solver.net,
-        solve_path=partial(_path, tuned, problem, rates),
-        kkt_gradient=kkt_gradient,
+    solve_path = partial(_path, tuned, problem, rates)
+    return tuned.fitted(
+        LassoSolution, tuned.solver.penalty, net=tuned.solver.net, solve_path=solve_path, kkt_gradient=kkt_gradient
     )
-    return Fitted(tuned.grams, solution, tuned.error)

@@ -148,12 +148,4 @@ class _PCRCall(PenalisedCall):
 
 
 def _fitted(tuned: Tuned[PCRSolver]) -> Fitted[PCRSolution]:
-    solution = PCRSolution(
-        penalty=tuned.solver.penalty,
-        selection=tuned.selection,
-        estimate=tuned.estimate,
-        ols_coef=tuned.ols_coef,
-        ols_gcv=tuned.ols_gcv,
-        gram=tuned.grams.total,
-    )
-    return Fitted(tuned.grams, solution, tuned.error)
+    return tuned.fitted(PCRSolution, tuned.solver.penalty, gram=tuned.grams.total)

@@ -137,12 +137,4 @@ def from_grams(grams: Grams, search: Search, penalty: Penalty) -> Fitted[RidgeSo
 def _fitted(tuned: Tuned[BoundedRidgeSolver]) -> Fitted[RidgeSolution]:
     penalty = tuned.solver.penalty
     tuned = with_bounded_least_squares(tuned, penalty.bounds)
-    solution = (BoundedRidge if penalty.bounds else TallRidge)(
-        penalty=penalty,
-        selection=tuned.selection,
-        estimate=tuned.estimate,
-        ols_coef=tuned.ols_coef,
-        ols_gcv=tuned.ols_gcv,
-        gram=tuned.grams.total,
-    )
-    return Fitted(tuned.grams, solution, tuned.error)
+    return tuned.fitted(BoundedRidge if penalty.bounds else TallRidge, penalty, gram=tuned.grams.total)

@@ -39,15 +39,7 @@ def from_grams(grams: Grams, search: Search, penalty: Penalty) -> FittedRidge:
 
 
 def _tall(tuned: Tuned[RidgeSolver]) -> FittedRidge:
-    solution = TallRidge(
-        penalty=tuned.solver.penalty,
-        selection=tuned.selection,
-        estimate=tuned.estimate,
-        ols_coef=tuned.ols_coef,
-        ols_gcv=tuned.ols_gcv,
-        gram=tuned.grams.total,
-    )
-    return Fitted(tuned.grams, solution, tuned.error)
+    return tuned.fitted(TallRidge, tuned.solver.penalty, gram=tuned.grams.total)
 
 
 def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
