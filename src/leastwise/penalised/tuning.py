@@ -10,9 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from leastwise.core.coordinates import ONES
+from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import LAPACK_FROM
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
+from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate, over_blocks
 from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, least_squares
 from leastwise.passes import guards
@@ -26,6 +31,7 @@ from leastwise.threads import keep_freed_arrays
 from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams, GramValidator, PathSolver, TooFewDigits
 from leastwise.validation.reading import coded_width, read_folds
+from leastwise.validation.schemes import Losses
 from leastwise.validation.search import Search, Selection
 
 S = TypeVar("S", bound=PathSolver)  # type: ignore[type-arg]
@@ -58,6 +64,16 @@ class Tuned(Generic[S]):
             **fields,
         )
         return Fitted(self.grams, solution, self.error)
+
+
+def gcv_from_df(rss: Floats, df: Floats | Ints, grams: Grams) -> Losses:
+    """Generalised cross-validation of fits with these RSS and degrees of freedom. It is NaN where none are left.
+
+    The standard error is that of a chi-squared variable on the residual degrees of freedom.
+    """
+    df_resid = np.where(df < grams.n, grams.n - df, np.nan)
+    mse = fit_statistics.gcv(rss, df_resid, n=grams.n, weight=grams.total.products.hi[ONES, ONES])
+    return Losses(units=0, mse=mse, se=mse * np.sqrt(2 / df_resid), gap_se=np.full(len(mse), np.nan))
 
 
 def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tuned[S]:

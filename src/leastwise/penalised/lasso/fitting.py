@@ -14,7 +14,6 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import NormalEquations
 from leastwise.errors import LeastwiseError
-from leastwise.estimation import fit_statistics
 from leastwise.estimation.bounds import Bounds, needing_gram
 from leastwise.estimation.estimate import Estimate, OverBlocks, residual_combinations, user_units
 from leastwise.passes import guards
@@ -31,6 +30,7 @@ from leastwise.penalised.tuning import (
     S,
     Tuned,
     columns_only,
+    gcv_from_df,
     is_best_held_dense,
     is_large_and_sparse,
     read_if_wide,
@@ -71,11 +71,7 @@ class LassoSolver(PathSolver[LassoPath]):
         """Generalised cross-validation, on the degrees of freedom of Zou, Hastie and Tibshirani (2007)."""
         alphas = candidates.alphas
         slopes = path.slopes(alphas)
-        df = path.df(alphas, slopes)
-        df_resid = np.where(df < grams.n, grams.n - df, np.nan)
-        weight = grams.total.products.hi[ONES, ONES]
-        mse = fit_statistics.gcv(path.residual_squares(slopes), df_resid, n=grams.n, weight=weight)
-        return Losses(units=0, mse=mse, se=mse * np.sqrt(2 / df_resid), gap_se=np.full(len(alphas), np.nan))
+        return gcv_from_df(path.residual_squares(slopes), path.df(alphas, slopes), grams)
 
 
 def bounded_least_squares(

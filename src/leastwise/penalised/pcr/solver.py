@@ -21,10 +21,10 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import LDL, Elimination, NormalEquations, read_out, square_root
 from leastwise.errors import LeastwiseError, counted, option
-from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate, OverBlocks, exact_user_units
 from leastwise.passes.grams import Grams
 from leastwise.penalised.problem import Penalty
+from leastwise.penalised.tuning import gcv_from_df
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread
 from leastwise.validation.from_grams import PathSolver, SolvedPath
@@ -168,7 +168,4 @@ class PCRSolver(PathSolver[ComponentPath]):
 
     def gcv(self, path: ComponentPath, grams: Grams, candidates: Candidates) -> Losses:
         counts = path.counts(candidates.alphas)
-        ranks = counts + path.intercepts
-        df_resid = np.where(ranks < grams.n, grams.n - ranks, np.nan)
-        mse = fit_statistics.gcv(path.rss[counts], df_resid, n=grams.n, weight=grams.total.products.hi[ONES, ONES])
-        return Losses(units=0, mse=mse, se=mse * np.sqrt(2 / df_resid), gap_se=np.full(len(mse), np.nan))
+        return gcv_from_df(path.rss[counts], counts + path.intercepts, grams)
