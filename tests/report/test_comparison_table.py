@@ -236,3 +236,23 @@ def test_a_kind_of_fit_adds_a_statistic_and_replaces_its_rows(monkeypatch):
     comparison = lw.compare(SMALL, keep="t", stats="j", stars=True, digits=1)
     assert [cells(comparison)[name] for name in ("ATT", "se ATT", "Hansen's J")] == [["1.0***"], ["(2.0)"], ["2.5"]]
     assert comparison["j"].tolist() == [2.5]
+
+
+def test_notes_use_the_labels_and_keep_their_own_words():
+    frame = FRAME.assign(a=FRAME.x, estimate=2 * FRAME.x, size=FRAME.groupby("g").z.transform("mean"))
+    fits = lw.ols("y ~ a + estimate", frame), lw.ols("y ~ x + size | g", frame)
+    labels = {"a": "Age", "estimate": lw.Latex(r"$\hat v$", "Guess"), "size": "50% size", "g": "Firm"}
+    comparison = lw.compare(*fits, labels=labels)
+    assert "Guess is aliased and has no estimate: it is a linear combination of Age." in flat(comparison)
+    assert "The coefficient of Age therefore" in flat(comparison)
+    assert "50% size does not vary within Firm, so" in flat(comparison)
+    assert r"In (1): $\hat v$ is aliased" in comparison.to_latex()
+    assert r"In (2): 50\% size does not vary" in comparison.to_latex()
+    assert "estimate is aliased" in flat(comparison.coefficients)  # whose rows keep their names
+
+
+def test_the_instrumented_columns_use_their_labels():
+    frame = FRAME.assign(one=FRAME.x + np.sin(FRAME.y), two=FRAME.z + np.cos(FRAME.y))
+    fit = lw.iv("y ~ 1 | x + z ~ one + two", frame)
+    assert cells(lw.compare(fit, labels={"x": "Schooling"}))["instrumented"] == ["Schooling, z"]
+    assert cells(lw.compare(fit, labels={"x": "Schooling", "z": "Tenure"}))["instrumented"] == ["Schooling, Tenure"]

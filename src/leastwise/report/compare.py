@@ -53,7 +53,7 @@ class Comparison(Tabular):
             name: [model.rows[term].coef if term in model.rows else math.nan for term in terms]
             for name, model in self._parts.models.items()
         }
-        return Table({TERM: list(terms)} | columns, list(about_estimates(self._parts, terms)), blank=True)
+        return Table({TERM: list(terms)} | columns, list(about_estimates(self._parts, terms, labels={})), blank=True)
 
     @cached_property
     def models(self) -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from leastwise.design.layout import INTERCEPT
@@ -12,6 +13,9 @@ from leastwise.render.formats import Latex, joined
 _TIMES = " × "
 _FACTOR = re.compile(r"(?:factor|as\.factor|C|relevel)\(([^(),]+)(?:,.*)?\)")
 _WITH_SLOPES = re.compile(r"(.+?)\[(.+)\]")
+# What stands on either side of a name in a note. They tell a column called a or error from the same word in the prose.
+_BEFORE_A_NAME = r"(^|[,:] |\b(?:of|for|within|and) )"
+_AFTER_A_NAME = r"(?=$|[.,:](?: |$)| (?:and|but|is|does|do|already|therefore|taken)\b)"
 # A journal's names for the table's own rows. The others only gain a capital.
 _TYPESET = {
     INTERCEPT: "Intercept",
@@ -38,6 +42,16 @@ def effects_in(absorbed: str) -> list[str]:
     if not found:
         return [absorbed]
     return [found[1], *(f"{found[1]}[{slope}]" for slope in re.split(r", (?![^(]*\))", found[2]))]
+
+
+def relabelled(text: str, labels: Mapping[str, str]) -> str:
+    """A note, or a list of names, with each name replaced by its label."""
+    names = sorted((name for name in labels if name in text), key=len, reverse=True)
+    if not names:
+        return text
+    pieces = re.split(f"{_BEFORE_A_NAME}({'|'.join(map(re.escape, names))}){_AFTER_A_NAME}", text)
+    pieces[2::3] = [labels[name] for name in pieces[2::3]]
+    return joined(pieces)
 
 
 @dataclass(frozen=True)

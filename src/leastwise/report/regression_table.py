@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from leastwise.model.notes import about_coefficients
 from leastwise.render import formats
 from leastwise.render.formats import Latex, as_text, joined
 from leastwise.render.table import Table
-from leastwise.report.labels import Labels, effects_in, variable_of
+from leastwise.report.labels import Labels, effects_in, relabelled, variable_of
 
 TERM = "term"  # the name of the first column
 _YES_OR_NO = {True: "Yes", False: "No"}
@@ -69,14 +69,15 @@ class ComparisonParts:
         return rows
 
 
-def about_estimates(comparison: ComparisonParts, shown: Collection[str]) -> Iterator[str]:
+def about_estimates(comparison: ComparisonParts, shown: Collection[str], labels: Mapping[str, str]) -> Iterator[str]:
     """The notes that qualify the coefficients in these rows. One that several models share is given once."""
     names_by_note = defaultdict(list)
     for name, model in comparison.models.items():
         terms = [row.name for spelling, row in model.rows.items() if spelling in shown]
         for note in about_coefficients(model.description, terms):
             names_by_note[note].append(name)
-    return (f"In {listing(names, len(names))}: {note}" for note, names in names_by_note.items())
+    for note, names in names_by_note.items():
+        yield joined([f"In {listing(names, len(names))}: ", relabelled(note, labels)])
 
 
 class Row(NamedTuple):
@@ -110,6 +111,16 @@ class RegressionTable:
             head=[[self.labels.corner("response"), *responses], [self.labels.corner(TERM), *names]],
             centred=True,
         )
+
+    @cached_property
+    def _labels_by_name(self) -> dict[str, str]:
+        """What to call each fixed effect, term and coefficient where a note or a cell names it."""
+        if not self.labels.given:
+            return {}
+        rows = [row for model in self.models for row in model.rows.values()]
+        absorbed = [name for model in self.models for name in model.description.parts.layout.absorbed_sizes()]
+        of_terms = {name: self.labels.term(name) for name in {*absorbed, *(row.term for row in rows)}}
+        return of_terms | {row.name: self.labels.coefficient(row) for row in rows}
 
     # The coefficients.
 
@@ -215,7 +226,7 @@ class RegressionTable:
             {"clustered by": joined(clusters, " and ") if len(clusters) == len(ways) else clustered_by(spec.roles)}
             if ways
             else {},
-            model.settings(),
+            {name: relabelled(cell, self._labels_by_name) for name, cell in model.settings().items()},
         )
 
     @cached_property
@@ -282,7 +293,7 @@ class RegressionTable:
             yield f"With no intercept, R-squared in {listed} is measured from zero, and cannot be compared."
         if "mse" in self._statistics:
             yield from _about_held_out_errors(models)
-        yield from about_estimates(self.comparison, self._shown)
+        yield from about_estimates(self.comparison, self._shown, self._labels_by_name)
 
 
 def _unordered(term: str) -> frozenset[str]:
