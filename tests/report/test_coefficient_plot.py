@@ -86,3 +86,12 @@ def test_a_coefficient_without_a_standard_error_has_no_bar(monkeypatch):
     assert not saturated.collections[0].get_segments()
     assert np.isfinite(saturated.lines[1].get_xdata()).all()
     pyplot.close("all")
+
+
+def test_too_many_cells_of_cohorts_point_to_the_event_plot():
+    fit = lw.ols(
+        "y ~ sunab(cohort, period) | unit + period", FRAME.assign(cohort=np.take([4, 8, 12, 99], FRAME.unit % 4))
+    )
+    with pytest.raises(lw.LeastwiseError, match=r"use lw\.plots\.event"):
+        lw.plots.coefficients(fit)
+    assert lw.plots.event(fit, ax=Figure().subplots()).lines

@@ -14,6 +14,7 @@ from leastwise.access import parts_of
 from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import PlacedTerm, TermStructure, zero_or_one
+from leastwise.design.terms.events import CohortTerm
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.many.fits import Fits
@@ -113,6 +114,11 @@ def _chosen(parts: FitParts, structure: TermStructure, most: int | None) -> Ints
     if not len(columns) and (terms := printout.slope_terms(parts, structure)):
         smallest = min(terms, key=lambda term: len(term.columns))
         count = len(smallest.columns)
+        if isinstance(smallest.term, CohortTerm):
+            raise LeastwiseError(
+                f"{quoted(smallest.name)} has {counted(count, 'coefficient')}, one for each cohort in each period. "
+                "For the effect in each period, use lw.plots.event."
+            )
         raise LeastwiseError(
             f"{quoted(smallest.name)} has {counted(count, 'coefficient')}, and a term is drawn whole or not at all. "
             f"Give most={count}."
