@@ -30,6 +30,11 @@ def test_options_are_grouped_and_the_bar_is_explained():
     assert "Fixed effects follow a |" in " ".join(text.split())
 
 
+@pytest.mark.parametrize(("name", "heading"), [("subsets", "Options"), ("predict", "Prediction")])
+def test_method_is_listed_under_what_it_means_in_each_command(name, heading):
+    assert "--method" in help_of(name).split(f"\n{heading}:\n")[1].split("\n\n")[0]
+
+
 @pytest.mark.slow
 def test_every_example_runs(tmp_path):
     random = np.random.default_rng(0)

@@ -33,10 +33,7 @@ _SECTIONS = {
     "General": "threads help",
 }
 _HEADINGS = {name: heading for heading, names in _SECTIONS.items() for name in names.split()}
-
-
-def _place(parameter: Any) -> int:
-    return list(_HEADINGS).index(parameter.name) if parameter.name in _HEADINGS else -1
+_OWN = {("subsets", "method")}  # options that mean something else in one command
 
 
 class SectionedCommand(TyperCommand):
@@ -47,11 +44,13 @@ class SectionedCommand(TyperCommand):
         with formatter.section("Examples" if len(examples) > 1 else "Example"):
             formatter.write("".join(f"  {example}\n" for example in examples))  # unwrapped, to be copied
         sections: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", "Options", *_SECTIONS)}
-        for parameter in sorted(self.get_params(ctx), key=_place):
+        headings = {name: heading for name, heading in _HEADINGS.items() if (self.name, name) not in _OWN}
+        places = {name: k for k, name in enumerate(headings)}
+        for parameter in sorted(self.get_params(ctx), key=lambda each: places.get(each.name or "", -1)):
             if parameter.param_type_name == "argument":
                 sections["Arguments"].append((parameter.metavar, getattr(parameter, "help", "")))
             else:
-                sections[_HEADINGS.get(parameter.name or "", "Options")].append(parameter.get_help_record(ctx))
+                sections[headings.get(parameter.name or "", "Options")].append(parameter.get_help_record(ctx))
         for heading, records in sections.items():
             if records:
                 with formatter.section(heading):
