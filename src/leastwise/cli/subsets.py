@@ -17,7 +17,7 @@ def check_output(asked: Output) -> None:
             "--held-out is for one model, and each fold of a search chooses its own. For their error, give "
             "--criterion cv."
         )
-    if asked.level != DEFAULT_LEVEL and (not asked.at or output.asks_for_margins(asked)):
+    if asked.level != DEFAULT_LEVEL and not output.asks_for_predictions(asked):
         refuse_level(asked.level)
 
 
