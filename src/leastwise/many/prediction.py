@@ -14,7 +14,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
 from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
-from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of, renumbered
+from leastwise.many.grouping import NO_GROUP, Grouping, Label, group_sizes, label_of, renumbered
 from leastwise.many.groups.members import SolvedGroups
 from leastwise.many.members import FitsParts, JointFit
 from leastwise.many.responses.members import SolvedResponses
@@ -218,7 +218,8 @@ class ChunkPredictor:
         grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
         warning.notes += chunk.counts.notes if parts.by else ()
         groups = group_numbers(parts, grouping)
-        _count_rows_without_fit(parts, grouping, groups, warning)
+        failed = {position // len(parts.responses): position for position in parts.failures}
+        count_rows_without_fit(parts, grouping, groups, failed, warning)
         values = np.full((chunk.length, len(parts.responses), len(self.request.outputs)), np.nan)
         is_done = np.zeros(parts.count, dtype=np.bool_)
         is_done[list(parts.failures)] = True
@@ -269,14 +270,18 @@ class ChunkPredictor:
         return np.asarray(job.values())
 
 
-def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, warning: PendingWarning) -> None:
-    """Count the rows that have no fit, by cause. `groups` has the fits' number for each group of the `grouping`."""
+def count_rows_without_fit(
+    parts: FitsParts, grouping: Grouping, groups: Ints, failed: dict[int, int], warning: PendingWarning
+) -> None:
+    """Count the rows that have no fit, by cause.
+
+    `groups` has the fits' number for each group of the `grouping`, and `failed` a failed member of some of those.
+    """
     if grouping.ungrouped:
         warning.without_fit[f"a missing {' or '.join(map(quoted, parts.by_columns))}"] += grouping.ungrouped
-    failed = {position // len(parts.responses): position for position in parts.failures}
     lacking = np.flatnonzero((groups == NO_GROUP) | np.isin(groups, list(failed)))
     if len(lacking):
-        sizes = np.bincount(grouping.codes[grouping.codes != NO_GROUP], minlength=len(groups))
+        sizes = group_sizes(grouping.codes, len(groups))
         for k in lacking.tolist():
             group = int(groups[k])
             name = (

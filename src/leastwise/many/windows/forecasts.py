@@ -14,12 +14,13 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
-from leastwise.many.grouping import NO_GROUP, label_of
+from leastwise.many.grouping import NO_GROUP
 from leastwise.many.prediction import (
     ChunkPredictor,
     NewRows,
     PendingWarning,
     as_x,
+    count_rows_without_fit,
     group_numbers,
     predict_groups,
     rows_for_members,
@@ -66,11 +67,7 @@ class Forecaster(ChunkPredictor):
         grouping = chunk.grouping(parts.by_columns)
         numbers = group_numbers(parts, grouping)
         warning.notes += chunk.counts.notes
-        if grouping.ungrouped:
-            warning.without_fit[f"a missing {' or '.join(map(quoted, parts.by_columns))}"] += grouping.ungrouped
-        sizes = np.bincount(grouping.codes[grouping.codes != NO_GROUP], minlength=len(numbers))
-        for k in np.flatnonzero(numbers == NO_GROUP).tolist():
-            warning.without_fit[parts.name_of_group(label_of(grouping.values[k]))] += int(sizes[k])
+        count_rows_without_fit(parts, grouping, numbers, {}, warning)
         if parts.time:
             times = chunk.columns[parts.time.column]
             periods = parts.labels.periods_before(times, parts.time.column)

@@ -19,6 +19,7 @@ from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.many.grouping import NO_GROUP, KeyColumn, Label, levels_of
+from leastwise.many.members import as_keys
 from leastwise.passes.groups import Groups
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column, Labels, Numbers, arrow_texts, kind_of
@@ -109,7 +110,7 @@ class Windows(Sequence[Label]):
         periods, codes = np.unique(self.ends[windows], return_inverse=True)
         levels = levels_of(self.times[periods])
         keys = column.keys(levels) if isinstance(levels[0], str) else levels
-        return np.array(keys, dtype=object if isinstance(keys[0], str) else None)[codes]
+        return as_keys(keys)[codes]
 
     def find(self, group: int, level: str) -> int | None:
         """The group's window that ends at the time which is spelt so, or None."""
