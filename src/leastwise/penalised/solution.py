@@ -166,7 +166,7 @@ class PenalisedParts(FitParts):
         if kind == "confidence" and self.is_penalised:
             remedy = in_syntax(python='kind="prediction", or lw.ols', command="--interval prediction, or leastwise ols")
             raise LeastwiseError(
-                "A penalised fit is biased, so a confidence interval around it would not cover the truth. "
+                f"{self.BIASED_BY} makes a fit biased, so a confidence interval around it would not cover the truth. "
                 f"Use {remedy}."
             )
         return _Uncertainty(self.solution, df=self.solution.interval_df, noise=self.solution.noise)

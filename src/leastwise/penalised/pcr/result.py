@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.errors import LeastwiseError, in_syntax
 from leastwise.estimation.estimate import user_units
 from leastwise.model.fit import Fit
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -98,14 +97,6 @@ class PCRParts(PenalisedParts):
     def residual_inflation(self) -> float:
         variance = self.estimate.variance
         return math.sqrt(self.solution.noise / variance) if variance > 0 else 1.0
-
-    def uncertainty(self, kind: str) -> Any:
-        if kind == "confidence":
-            remedy = in_syntax(python='kind="prediction", or lw.ols', command="--interval prediction, or leastwise ols")
-            raise LeastwiseError(
-                f"{self.BIASED_BY} biases a fit, so this method gives no confidence interval. Use {remedy}."
-            )
-        return super().uncertainty(kind)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
