@@ -69,7 +69,7 @@ def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PenaltyFactory:
-    """The penalty's checked keywords. Called once the columns are known, since they may name them, it makes it."""
+    """Makes the `Penalty` from its checked keywords. It is called once the columns that they may name are known."""
 
     standardize: Standardize
     penalize_intercept: bool

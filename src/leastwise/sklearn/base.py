@@ -259,7 +259,7 @@ def _safe_to_convert(values: Any, name: str) -> Any:
 
 
 def _is_ready(values: Any, *, dimensions: int) -> bool:
-    """Whether scikit-learn's validation, which takes as long as a small fit, would have nothing to do or to refuse."""
+    """Whether this is a small, finite float64 array. It can skip scikit-learn's validation, which is slow."""
     is_plain = type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == dimensions
     return bool(is_plain and 0 < values.size <= _FEW_CELLS and np.isfinite(values).all())
 

@@ -1,7 +1,8 @@
 """Least squares for many windows in float64, with the error bounds of `core.solve`.
 
 The elimination is that of `core.ldl`, with the windows as the innermost axis so that it runs in vector registers. A
-constant column is exactly zero about a row of its window, and is aliased. Any other doubt gives an infinite error.
+constant column is exactly zero about a row of its window, and is aliased. Any other pivot that may be zero
+gives an infinite error.
 """
 
 from __future__ import annotations
@@ -47,8 +48,8 @@ class Estimates(NamedTuple):
 def solve_into(estimates: Estimates, sums: Floats, epsilons: Floats, least_share: float, *, intercept: bool) -> None:
     """Fill the `estimates` from the windows' `sums`, in O(m^3) each.
 
-    `epsilons` is each column's relative rounding error. A column is in doubt if its remainder has no more than the
-    `least_share` of its squared norm.
+    `epsilons` is each column's relative rounding error. A pivot may be zero if it is no more than the
+    `least_share` of its column's squared norm.
     """
     m = len(epsilons)
     assert estimates.coef.shape == (len(sums), m - 1)  # the kernel trusts that
@@ -87,7 +88,7 @@ def _solve(
 
 @inlined
 def _move_to_zero(basis: Floats, work: Floats, count: int) -> None:
-    """Move the Grams to the origin 0 and clear the ones. A constant column, which acts as those, is then in doubt."""
+    """Move the Grams to the origin 0 and clear the ones. A constant column then gives an infinite error."""
     origin = work[_ORIGIN]
     for i in range(1, len(basis)):
         for w in range(count):

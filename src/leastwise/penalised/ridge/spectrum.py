@@ -250,6 +250,7 @@ class SpectralPath(SolvedPath):
         return user_units(self.slopes(alphas), self.coordinates)
 
     def refined_slopes(self, alphas: Floats) -> DD:
+        """The slopes after iterative refinement in double-double."""
         alphas = self.spectrum.floored(alphas)
         factors = self.spectrum.filter_factors(alphas).T
 
