@@ -404,3 +404,14 @@ def test_the_command_line(tmp_path):
         printed = json.loads(command("ols", FORMULA, tmp_path / "panel.csv", "--json", *options.split()).stdout)
         close(printed["se"], lw.ols(FORMULA, data, **keywords).se)
     close(printed["mse"], lw.ols(FORMULA, data, cv="forward", time="year", gap=1).mse)
+
+
+@pytest.mark.parametrize("dummies", ["factor(firm) + factor(year)", "factor(year) | firm", "factor(firm) | year"])
+def test_two_way_cr2_is_the_same_with_dummies_as_with_fixed_effects(dummies):
+    data = panel(15, 8).assign(firm=np.arange(120) // 8, year=np.arange(120) % 8)
+    absorbed, fit = (
+        lw.ols(f"y ~ x + z {each}", data, cluster=["firm", "year"]) for each in ("| firm + year", f"+ {dummies}")
+    )
+    close(
+        [[fit[name].se, fit[name].df] for name in "xz"], [[absorbed[name].se, absorbed[name].df] for name in "xz"], 1e-8
+    )

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from leastwise.least_squares.covariances.scores import RowScores
 
 _ROUNDING = 2.0**-48  # of an eigenvalue, as a share of the largest that the meats have, for each column
+_SPANNED = 1e-9  # of the largest singular value, under which a direction is rounding
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ class TwoWayHC0(ClusteredHC0):
             return meat, coarser
         if not all(np.isfinite(root.rows).all() for root in (coarser, finer, pairs)):
             return meat, replace(coarser, rows=np.full((1, len(sums.size)), np.nan))
-        return meat.combined(coarser, finer, pairs)
+        return meat.combined(sums, coarser, finer, pairs)
 
-    def combined(self, coarser: Root, finer: Root, pairs: Root) -> tuple[Meat, Root]:
+    def combined(self, sums: ScoreSums, coarser: Root, finer: Root, pairs: Root) -> tuple[Meat, Root]:
         """This meat and its root, from the roots of the two ways and of their pairs."""
         either = np.concatenate([coarser.rows, finer.rows])
         gross = either.T @ either
@@ -93,18 +94,31 @@ class TwoWayCR2(TwoWayHC0, CR2):
 
     name = "CR2"
 
-    def combined(self, coarser: Root, finer: Root, pairs: Root) -> tuple[Meat, Root]:
+    def combined(self, sums: ScoreSums, coarser: Root, finer: Root, pairs: Root) -> tuple[Meat, Root]:
         from leastwise.least_squares.covariances.satterthwaite import FewestOfWays
 
         ways = (coarser, finer)
-        rows = np.concatenate([pairs.rows, *(_excess(way.rows, pairs.rows) for way in ways)])
+        unobserved = np.concatenate([way.unobserved for way in ways if way.unobserved is not None])
+        of_pairs, *of_ways = _observed(sums, unobserved, [root.rows for root in (pairs, *ways)])
+        rows = np.concatenate([pairs.rows, *(_excess(way, of_pairs) for way in of_ways)])
         rules = tuple(way.degrees for way in ways if way.degrees)
         return self, replace(
             coarser,
-            rows=np.linalg.qr(rows, mode="r"),
-            unobserved=np.concatenate([way.unobserved for way in ways if way.unobserved is not None]),
+            rows=np.asarray(np.linalg.qr(rows, mode="r")),
+            unobserved=unobserved,
             degrees=FewestOfWays(rules) if rules else None,
         )
+
+
+def _observed(sums: ScoreSums, unobserved: Floats, roots: list[Floats]) -> list[Floats]:
+    """The roots without the `unobserved` directions, so that dummies for the clusters act as fixed effects do."""
+    from scipy.linalg import orth
+
+    if not len(unobserved):
+        return roots
+    basis = orth(unobserved.T, _SPANNED)
+    parts = (sums.along_axes(sums.whitened(root * sums.size) @ basis @ basis.T) / sums.size for root in roots)
+    return [root - part for root, part in zip(roots, parts, strict=True)]
 
 
 def _excess(way: Floats, pairs: Floats) -> Floats:
@@ -113,7 +127,7 @@ def _excess(way: Floats, pairs: Floats) -> Floats:
     Those do not depend on the basis, so a noisy part of the model adds nothing to a quiet one.
     """
     left, sizes, right = np.linalg.svd(np.concatenate([way, pairs]), full_matrices=False)
-    spanned = sizes > _ROUNDING * len(sizes) * sizes.max(initial=0.0)
+    spanned = sizes > _SPANNED * sizes.max(initial=0.0)
     of_way, of_pairs = np.split(left[:, spanned], [len(way)])
     values, vectors = np.linalg.eigh(of_way.T @ of_way - of_pairs.T @ of_pairs)
     return np.asarray((vectors * np.sqrt(values.clip(0.0))).T * sizes[spanned] @ right[spanned])
