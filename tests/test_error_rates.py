@@ -61,3 +61,14 @@ def test_a_joint_hac_test_of_several_persistent_series():
 def test_a_report_rarely_finds_anything_in_noise(call):
     drawn = study.samples(partial(study.noise, columns=10, levels=5), SAMPLES // 2)
     assert np.mean([study.has_finding(call, data) for data in drawn]) <= MOST
+
+
+def test_clusters_with_unequal_sampling_weights_hold_their_level():
+    def survey(random):
+        g = np.arange(200) // 10
+        return {"g": g, "d": (g < 10) * 1.0, "w": random.lognormal(0, 1.5, 20)[g], "y": study.correlated(random, g)}
+
+    options = {"cluster": "g", "weights": "w", "weight_kind": "sampling"}
+    assert (
+        study.size([study.p_of_d("y ~ d", data, **options) for data in study.samples(survey, 2 * SAMPLES)])[0] <= MOST
+    )

@@ -307,8 +307,8 @@ def covariance_for_rows(rows: Dataset | None, spec: Spec, cov: str | None) -> st
 def _default_cov(spec: Spec, cov: str | None) -> str:
     """The robust kind that suits this model, unless one was asked for, which is then checked against it."""
     roles = spec.roles
-    if cov is None and roles.clusters:
-        return "CR2"
+    if cov is None and roles.clusters:  # CR2 takes weights as inverse variances, which the jackknife does not need
+        return "CR3" if roles.weight_kind == "sampling" and not roles.second_clusters else "CR2"
     if cov is None:
         return _ROBUST if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
     if cov != "classical" and cov not in meats_for(roles):
