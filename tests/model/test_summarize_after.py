@@ -43,3 +43,11 @@ def test_terms_keep_what_they_learnt_so_a_stream_will_do(is_saved, tmp_path):
 def test_another_model_is_still_refused():
     with pytest.raises(lw.LeastwiseError, match="differ in their terms"):
         lw.summarize("y ~ poly(x, 3)", REST, after=lw.summarize("y ~ poly(x, 2)", FIRST))
+
+
+def test_summaries_of_days_that_list_the_same_shops_do_not_hold_out_whole_shops():
+    random = np.random.default_rng(0)
+    days = [{"shop": list("abcde"), "y": 10 * np.arange(5) + random.normal(size=5)} for _ in range(60)]
+    fit = lw.ridge(sum(lw.summarize("y ~ factor(shop)", day, cv=10) for day in days))
+    assert fit.error_method == "10-fold cross-validation"
+    assert 0.8 < fit.mse < 1.3  # the noise has variance 1, and a new shop would miss by 10 or more

@@ -75,7 +75,7 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_ab
     if is_given or extras.by_keyword() or extras.impute or not intercept:
         raise LeastwiseError(
             "A summary holds no rows, so it takes no data, intercept, where, impute, weights, cluster, folds, "
-            "unit or time. Give those with the rows."
+            "unit or time. Give those with the rows. To use a summary's folds, give their number as cv."
         )
     return None
 

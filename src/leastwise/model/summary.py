@@ -49,10 +49,11 @@ class Summary(Saveable):
                 raise LeastwiseError(
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
                     "formula and options. With scale(), poly(), cut() without a list of breaks, or a spline without "
-                    "knots and Boundary.knots, which learn from the rows, make the second by summarize(after=first)."
+                    "knots and Boundary.knots, which learn from the rows, use summarize(after=first) in place of +: "
+                    "it gives the total of both."
                 )
         left = self._parts.grams
-        right = other._parts.grams
+        right = _with_folds_shuffled(other._parts, seed=self.n)
         return Summary(replace(self._parts, grams=_spelt_like(left, right) + _spelt_like(right, left)))
 
     def __radd__(self, other: int) -> Summary:
@@ -76,6 +77,20 @@ class Summary(Saveable):
             "conditions on the rows": spec.where,
             "folds": folds.count if isinstance(folds, RandomFolds) else folds,
         }
+
+
+def _with_folds_shuffled(parts: SummaryParts, seed: int) -> Grams:
+    """The Grams with their random folds renumbered, unless they went on from an earlier summary's.
+
+    Summaries that were made apart put their i-th rows in one fold. Daily batches that list the same shops in the same
+    order would then hold out whole shops.
+    """
+    grams, plan = parts.grams, parts.folds
+    if not isinstance(plan, RandomFolds) or plan.rows_before or not seed:
+        return grams
+    shuffled = RandomFolds(plan.count, seed).folds_at(0, plan.count)
+    names = {name: plan.names[k] for name, k in zip(plan.names, shuffled, strict=True)}
+    return replace(grams, by_fold={names[fold]: gram for fold, gram in grams.by_fold.items()})
 
 
 def _spelt_like(grams: Grams, other: Grams) -> Grams:
