@@ -150,9 +150,14 @@ def test_each_group_and_response():
 
 def test_with_imputation_subsets_and_crossed_units():
     split = DATA.assign(a=DATA.firm.str[1:].astype(int) // 4, b=DATA.firm.str[1:].astype(int) % 4)
-    fit = pickle.loads(pickle.dumps(lw.ols("y ~ lag(x) + lag(g)", split, unit="a:b", time="year", impute=True)))
-    assert fit.terms[-1] == "lag(x)(missing)"
-    close(fit.predict(split), lw.ols("y ~ x1 + g1", MADE, impute=True).predict(MADE))
+    split, made = (frame.assign(z=frame.z.mask(np.arange(len(frame)) % 7 == 0)) for frame in (split, MADE))
+    fit = pickle.loads(pickle.dumps(lw.ols("y ~ lag(x) + lag(g) + z", split, unit="a:b", time="year", impute=True)))
+    assert fit.terms[-1] == "z(missing)"
+    has_lags = made.x1.notna() & made.g1.notna()
+    with pytest.warns(lw.LeastwiseWarning, match="lag"):
+        predictions = fit.predict(split)
+    assert np.isnan(predictions[~has_lags]).all()
+    close(predictions[has_lags], lw.ols("y ~ x1 + g1 + z", made[has_lags], impute=True).predict(made[has_lags]))
     chosen = lw.subsets("y ~ lag(y) + lag(x, 1:2)", DATA, **PANEL).best(1)
     close(chosen.coef, lw.subsets("y ~ y1 + x1 + x2", MADE).best(1).coef)
     assert len(chosen.influence(DATA)) == chosen.n

@@ -28,14 +28,18 @@ from leastwise.design.terms.factor import FactorTerm, with_missing_level
 from leastwise.design.terms.numeric import Fill, MissingIndicator, OffsetTerm
 from leastwise.design.terms.registry import MAX_TERMS
 from leastwise.errors import LeastwiseError, option, printable, quoted
+from leastwise.formula.lags import lags_in
 from leastwise.sources.columns import Column, Labels, Numbers
 
 _ROUNDING = 2.0**-42  # of a column's spread before a refill, or of the weight: what is left below that is rounding
 
 
 def is_imputed(variable: Variable) -> bool:
-    """Whether imputation fills this variable's gaps. A row without its offset or its period is still dropped."""
-    return not isinstance(variable, OffsetTerm | MissingIndicator | CohortTerm)
+    """Whether imputation fills this variable's gaps. A row without its offset or its period is still dropped.
+
+    So is one without a lag: the first period's row alone would then predict every row that comes without its past.
+    """
+    return not (isinstance(variable, OffsetTerm | MissingIndicator | CohortTerm) or lags_in([variable.expression]))
 
 
 def _may_be_numeric(variable: Variable) -> bool:
@@ -252,10 +256,10 @@ class Twins:
                 pairs = list(_paired_columns(self.layout, t, twin))
                 columns = [[k for k, labels, _ in pairs if labels[name] == label] for label in variable.labels]
                 parts[name] = np.array(columns), np.unique([source for _, _, source in pairs])
-        for name in self.spans.keys() - parts.keys():
+        if lacking := [name for name in self.spans if name not in parts]:
             raise LeastwiseError(
-                f"With {option('impute')}, each fold needs the mean of {quoted(name)}, which is only in interactions. "
-                f"Add {printable(name)} to the formula as a term by itself."
+                f"With {option('impute')}, each fold needs the mean of {quoted(lacking[0])}, which is only in "
+                f"interactions. Add {printable(' + '.join(lacking))} to the formula."
             )
         return parts
 
