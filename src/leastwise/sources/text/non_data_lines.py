@@ -149,7 +149,7 @@ class LineClassifier:
 
     def may_have_named_total(self, chunk: Chunk) -> bool:
         """Whether the chunk has the table's first or last row, and that is large enough to be its neighbours' sum."""
-        if self.name_column is None or len(self.number_columns) <= 1:
+        if len(self.number_columns) <= 1:
             return False
         is_first = chunk.first_line == self.header.lines + 1
         if not (is_first or chunk.is_last):
