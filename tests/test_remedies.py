@@ -76,3 +76,28 @@ def test_no_logarithm_is_advised_of_a_response_that_only_its_offset_makes_positi
     finding = lw.ols("y ~ x + offset(o)", frame).check(frame)["non-normal residuals"]
     assert finding.flagged
     assert "log(y)" not in finding.remedy
+
+
+@pytest.mark.parametrize(
+    ("formula", "remedy"), [("y ~ 1/x", "I(1/x)"), ("y ~ g + 1/x", "I(1/x)"), ("y ~ ln(x)", "log(x)")]
+)
+def test_a_slip_in_a_formula_is_given_its_spelling(formula, remedy):
+    with pytest.raises(lw.LeastwiseError) as refusal:
+        lw.ols(formula, FRAME)
+    assert f"Write {remedy}." in str(refusal.value)
+
+
+def test_a_name_with_a_sign_is_given_its_backticks():
+    with pytest.raises(lw.LeastwiseError, match="`Horse-power`"):
+        lw.ols("y ~ Horse-power", FRAME.rename(columns={"x": "Horse-power"}))
+
+
+def test_a_one_sided_hypothesis_is_called_that():
+    with pytest.raises(lw.LeastwiseError, match="one-sided"):
+        lw.ols("y ~ x", FRAME).test("x < 0")
+
+
+def test_an_effect_in_one_period_is_sent_to_one_way_of_clustering():
+    panel = FRAME.assign(unit=np.arange(60) // 3, d=(FRAME.g == "c") & (np.arange(60) < 30))
+    assert "cluster by the units alone" in " ".join(lw.ols("y ~ d | unit + g", panel, cluster=["unit", "g"]).notes)
+    assert lw.ols("y ~ d | unit + g", panel, cluster="unit").se[0] > 0

@@ -50,6 +50,8 @@ def unknown(noun: str, name: str, known: Sequence[str], where: str = "") -> Leas
     by_case = {option.casefold(): option for option in known}
     near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.6)
     hint = f"Did you mean {quoted(by_case[near[0]])}?" if near else f"Choose from: {listing(known, 12)}."
+    if near and noun == "column" and not by_case[near[0]].replace(".", "_").isidentifier():
+        hint += f" In a formula, that needs backticks: `{printable(by_case[near[0]])}`."
     return LeastwiseError(f"There is no {noun} {quoted(name)}{printable(where)}. {hint}")
 
 

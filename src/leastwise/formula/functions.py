@@ -55,6 +55,7 @@ _FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *MULTI_ARGUMENT, "is.na", *DATE
 _BRACKETS_AND_SIGNS = ("", "+", "-", "!")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _SUGGESTIONS = {  # what to write in place of a function from another library
+    "ln": "log(x)",
     "arcsinh": "asinh(x)",
     "where": "ifelse(test, yes, no)",
     "if_else": "ifelse(test, yes, no)",

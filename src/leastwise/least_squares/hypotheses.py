@@ -53,6 +53,11 @@ def _summand_pattern(text: str, terms: Sequence[str]) -> re.Pattern[str]:
 def _unreadable(text: str, position: int, terms: Sequence[str]) -> LeastwiseError:
     if re.search(r"=[^(]*,", text):
         return LeastwiseError(f'{quoted(text)} holds several equations. Give each its own: test("a = 0", "b = 0").')
+    if text[position:].count("(") == 0 and re.search("[<>]", text[position:]):
+        return LeastwiseError(
+            f"{quoted(text)} is one-sided, and tests here are two-sided. Write it with =, and halve the p-value if "
+            "the estimate lies on the side of your alternative."
+        )
     match = re.match(rf"[-+\s]*(?:{NUMBER}\s*\*\s*)?([^-+=*/]*)", text[position:])
     word = match[1].strip() if match else ""
     if word and word not in terms and not re.fullmatch(NUMBER, word):

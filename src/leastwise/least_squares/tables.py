@@ -44,7 +44,7 @@ _CAUSES = {
     Reason.ABSORBED_LEVEL: "robust standard errors do not cover fixed effects. For differences, use {pairs}",
     Reason.UNOBSERVED: "the fit follows {few} there, whatever the errors, so the residuals cannot show the uncertainty",
     Reason.CANCELLED: "the residuals cancel within each {unit}",
-    Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once",
+    Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once. Test fewer terms, or their sum",
     Reason.ACTIVE_BOUND: "a bound is active, so the estimates are not normal about the truth",
     Reason.WEAK_INSTRUMENTS: "the instruments are too weak for the estimates to be near normal about the truth",
     Reason.SELECTED: (
@@ -85,7 +85,10 @@ def reasons_with_cause(reasons: Ints) -> list[Reason]:
 
 
 def cause(parts: OLSParts | None, reason: Reason) -> str:
-    return _filled(_CAUSES[reason], parts)
+    text = _filled(_CAUSES[reason], parts)
+    if reason is Reason.UNOBSERVED and parts and parts.layout.spec.roles.second_clusters:
+        return f"{text}. That cluster may be of either way: for an effect in one period, cluster by the units alone"
+    return text
 
 
 def reason_sentences(

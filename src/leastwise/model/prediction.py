@@ -91,7 +91,8 @@ class PredictionWarnings:
             sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes(layout))}.")
         if self.rows["aliased"]:
             cause = "columns that were aliased in training do not move together there"
-            sentences.append(f"{self._subject('aliased')} {outcome}: {cause}.")
+            remedy = "Ridge predicts such rows, unless those columns are unpenalised."
+            sentences.append(f"{self._subject('aliased')} {outcome}: {cause}. {remedy}")
         if self.rows["unconnected"]:
             cause = "the training rows do not connect the absorbed levels there, so their effects have no known sum"
             if layout.spec.slope_counts:

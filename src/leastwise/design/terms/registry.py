@@ -167,6 +167,11 @@ class Expansion:
                 if isinstance(chain.first, Name):
                     self.ignored_powers.append(show(chain))
                 result = self._power(result, operand)
+            elif sign == "/" and isinstance(chain.first, Literal):
+                text = printable(show(chain))
+                raise LeastwiseError(
+                    f"Among terms, / nests one within another, so {text} does not divide. Write I({text})."
+                )
             else:
                 right = self.terms(operand, is_added=not is_added if sign == "-" else is_added)
                 result = _bounded(self._joined(result, sign, right))
