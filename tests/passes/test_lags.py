@@ -279,3 +279,11 @@ def test_instruments_beside_absorbed_slopes_on_a_lag(keywords):
         close(fit.se, [right["z"].se, right["d"].se], 1e-9)
     assert (fit.se > 0).all()
     assert "firm[lag(x)] effects" in str(lw.compare(fit))
+
+
+def test_lags_are_named_as_they_were_typed():
+    fit = lw.ols("y ~ lag(x,0:2) + z", DATA, **PANEL)
+    close(fit.test("lag(x,0:2)").f, fit.test("x", "lag(x, 1)", "lag(x, 2)").f)
+    close(fit.test("lag(x,1) = lag(x,2)").f, fit.test([[0, 0, 1, -1, 0]]).f)
+    close(fit.estimate("x+lag(x,1)")["estimate"], [fit.coef[1] + fit.coef[2]])
+    assert "Last year" in lw.compare(fit, labels={"lag(x,1)": "Last year"}).render("text")

@@ -16,6 +16,7 @@ from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, listing, quoted, unknown
 from leastwise.formula.derivative import derivative, has_steps
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.lags import spaced
 from leastwise.formula.syntax import Name, Node, names_in, parse_expression, show, unshadowed_constants
 from leastwise.least_squares.linear_functions import (
     NO_COLUMN,
@@ -113,7 +114,7 @@ def _is_linear(node: Node) -> bool:
 def _parsed(parts: FitParts, text: str) -> Node:
     if not isinstance(text, str):
         raise LeastwiseError(f'{quoted(text)} is no expression. Give it as text, such as "a + b".')
-    spelt = _with_backticks(text, parts.terms)
+    spelt = _with_backticks(spaced(text), parts.terms)
     signs = re.sub(_IN_BACKTICKS, "", spelt)
     if ":" in signs:
         interactions = listing((quoted(name) for name in parts.terms if ":" in name), 12) or "none"

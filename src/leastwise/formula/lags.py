@@ -12,11 +12,25 @@ from dataclasses import replace
 
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.functions import LAGS, Arguments
-from leastwise.formula.syntax import Call, Chain, Formula, Lagged, Literal, Name, Node, names_in, show, unwrapped, walk
+from leastwise.formula.syntax import (
+    Call,
+    Chain,
+    Formula,
+    Lagged,
+    Literal,
+    Name,
+    Node,
+    names_in,
+    parse_expression,
+    show,
+    unwrapped,
+    walk,
+)
 
 MAX_PERIODS = 100_000
 _MOST_AT_ONCE = 1_000
 _CALL = re.compile(r"(?<![\w.])(?:np\.|numpy\.)?(?:lag|lead|diff)\s*\(")
+_SEVERAL = re.compile(r"(?:lag|lead|diff)\(.*,\s*(?:\d+\s*:\s*\d+|c\([\d\s,:]*\))\s*\)")
 _QUOTED = re.compile(r"""`(?:[^`\\]|\\.)+`|"[^"]*"|'[^']*'""")
 
 
@@ -107,6 +121,20 @@ def _counts(arguments: Arguments) -> list[int]:
 def has_lags(text: object) -> bool:
     """Whether the text of a formula or a condition calls one of the operators."""
     return isinstance(text, str) and "(" in text and _CALL.search(_QUOTED.sub("", text)) is not None
+
+
+def spaced(text: str) -> str:
+    """A text that names terms, with each lag spelt as the model does: lag(x,1) becomes lag(x, 1)."""
+    return re.sub(r"\s*,\s*(\d+)\s*\)", r", \1)", text) if has_lags(text) else text
+
+
+def terms_named(text: str) -> list[str]:
+    """The terms that a text such as lag(x, 0:2) stands for. Any other text stands for itself."""
+    if _SEVERAL.fullmatch(text.strip()):
+        call = parse_expression(text)
+        if isinstance(call, Call):
+            return list(map(show, _expanded(call)))
+    return [spaced(text)]
 
 
 def lags_in(nodes: Iterable[Node]) -> dict[str, Lagged]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, quoted, unknown
+from leastwise.formula.lags import terms_named
 from leastwise.formula.syntax import NUMBER
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
@@ -83,6 +84,7 @@ def joint_test(parts: OLSParts, hypotheses: Sequence[Any], equals: Any) -> Joint
         return _of_matrix(parts, hypotheses, equals)
     if np.any(equals):
         raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
+    hypotheses = [name for hypothesis in hypotheses for name in terms_named(hypothesis)]
     by_term = parts.layout.columns_by_term
     if all(hypothesis in by_term for hypothesis in hypotheses):
         columns = np.unique(np.concatenate([by_term[hypothesis] for hypothesis in hypotheses]))

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from leastwise.access import parts_of
 from leastwise.caching import cached_property
 from leastwise.errors import LeastwiseError, checked_bool, counted, listing, option, quoted, unknown
+from leastwise.formula.lags import spaced
 from leastwise.least_squares.nested_tests import NestedTest, NoTest, consecutive_tests, difference_in_rows
 from leastwise.least_squares.tables import cause as cause_of
 from leastwise.model.covariance import Reason
@@ -136,7 +137,7 @@ def compare(
         models=dict(zip(_headings(names, len(fits)), models, strict=True)),
         tests=tests,
         keep=None if keep is None else _kept(_texts("keep", keep), models),
-        labels={spellings.get(name, str(name)): as_text(label) for name, label in (labels or {}).items()},
+        labels={spellings.get(name, spaced(str(name))): as_text(label) for name, label in (labels or {}).items()},
         stars=_thresholds(stars),
         digits=digits,
         stats=None if stats is None else _statistics(_texts("stats", stats), models),

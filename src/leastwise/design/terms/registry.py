@@ -14,7 +14,7 @@ from leastwise.design.terms.factor import CutTerm, FactorTerm
 from leastwise.design.terms.numeric import MatrixTerm, MissingIndicator, NumericTerm, OffsetTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
 from leastwise.design.terms.spline import SplineTerm
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import check_arithmetic
 from leastwise.formula.syntax import Call, Chain, Dot, Lagged, Literal, Name, Node, is_comparison, is_text, show
