@@ -276,3 +276,13 @@ def test_a_constant_response_fitted_to_rounding_knows_its_own_rows(seed):
     assert fit.influence(data)["row"].tolist() == [0]
     with pytest.raises(lw.LeastwiseError, match="not the data"):
         fit.influence(data | {"y": data["y"] * 1.001})
+
+
+def test_a_far_row_that_moves_a_slope_by_many_standard_errors_is_flagged():
+    random = np.random.default_rng(0)
+    x = np.append(random.normal(size=39), 40.0)
+    y = np.append(0.4 * x[:-1] + random.normal(size=39), 0.0)
+    fit, without = lw.ols(x, y), lw.ols(x[:-1], y[:-1])
+    assert abs(fit.coef[1] - without.coef[1]) > 5 * fit.se[1]
+    assert fit.influence(x, y)["leverage"].max() < 0.99
+    assert fit.check(x, y)["influential rows"].verdict == "look"

@@ -20,6 +20,7 @@ from leastwise.model.parts import FitParts
 
 _LEVEL = 3 * LEVEL  # since few rows have the leverage to use their share of it
 _NOTABLE_DFBETAS = 1.0  # standard errors
+_EXTREME_DFBETAS = 5.0  # which is flagged even if the row is no outlier
 _EXTREME_LEVERAGE = 0.99
 _DOMINANT_SHARE = 0.5  # of a coefficient's variance
 
@@ -117,6 +118,11 @@ def _verdict_in_words(ctx: Context) -> tuple[Verdict, str, str]:
             f"{counted(lone.count, 'row')} can set a slope alone, such as that of {ctx.layout.names[lone.column]}, "
             f"from too far away for the others to confirm it: {places_of(lone.rows, lone.count)}."
         )
+    elif inliers.dfbetas > _EXTREME_DFBETAS:
+        faults.append(
+            f"The result rests on the row at {places_of(inliers.rows, 1)}, which is too far away for the others to "
+            f"confirm it.{_dfbetas_in_words(ctx, inliers, 'it')}"
+        )
     if faults:
         table = in_syntax(python=" fit.influence(data) has every row's figures.", command="")
         remedy = f"Check such rows for mistakes, and compare a fit that leaves them out.{table}"
@@ -150,10 +156,10 @@ def _remarks(ctx: Context, inliers: FlaggedRows) -> list[str]:
     return remarks
 
 
-def _dfbetas_in_words(ctx: Context, rows: FlaggedRows) -> str:
+def _dfbetas_in_words(ctx: Context, rows: FlaggedRows, first: str = "the first") -> str:
     if rows.column is None:
         return ""
     return (
-        f" Without {'it' if rows.count == 1 else 'the first'}, the coefficient of {ctx.layout.names[rows.column]} "
+        f" Without {'it' if rows.count == 1 else first}, the coefficient of {ctx.layout.names[rows.column]} "
         f"moves by {rows.dfbetas:,.1f} classical standard errors."
     )
