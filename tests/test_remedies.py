@@ -101,3 +101,13 @@ def test_an_effect_in_one_period_is_sent_to_one_way_of_clustering():
     panel = FRAME.assign(unit=np.arange(60) // 3, d=(FRAME.g == "c") & (np.arange(60) < 30))
     assert "cluster by the units alone" in " ".join(lw.ols("y ~ d | unit + g", panel, cluster=["unit", "g"]).notes)
     assert lw.ols("y ~ d | unit + g", panel, cluster="unit").se[0] > 0
+
+
+def test_a_one_way_anova_is_not_told_to_cluster_by_its_own_factor():
+    from scipy.signal import lfilter
+
+    data = {"g": np.arange(600) // 40, "y": lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=600))}
+    finding = lw.ols("y ~ factor(g)", data).check(data)["autocorrelation"]
+    assert finding.flagged
+    assert finding.remedy.startswith('Refit with cov="HAC"')
+    assert np.isfinite(lw.ols("y ~ factor(g)", data, cov="HAC").se).any()

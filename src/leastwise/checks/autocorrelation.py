@@ -444,7 +444,8 @@ def _cluster_remedy(ctx: Context, unit: Unit | None) -> str:
 
 def _robust_remedy(ctx: Context, unit: Unit | None) -> str:
     hac = option("cov", "HAC")
-    if unit and unit.clusters:
+    # Clustering by a factor leaves its own dummies without standard errors, so the model must have some other term.
+    if unit and unit.clusters and {*ctx.layout.spec.predictor_inputs} - {*unit.clusters.split(":")}:
         errors = ctx.description.standard_errors()
         instead = f" in place of {option('cov')}" if errors and errors.is_robust else ""
         return f"{refit_advice(ctx, option('cluster', unit.clusters))}{instead}."

@@ -47,6 +47,8 @@ _POWERS_OF_FITTED = slice(0, 2)
 _PREFER_A_COLUMN = 0.8  # a power of the fitted values is reported only if no named column does nearly as well
 
 _SIGNIFICANT = ("look", "minor")
+_MOST_MEANS = 15  # distinct values, beyond which a mean for each would overfit
+_MOST_NAMED = 6  # terms in a remedy
 _FEWEST_CLUSTERS = 5
 
 
@@ -169,10 +171,11 @@ def _curvature_remedy(ctx: Context, reset: Reset) -> str:
         terms = TermStructure(ctx.layout).terms
         additions = []
         if not any(len(term.reads) == len(ctx.layout.spec.predictor_inputs) for term in terms):
-            additions.append("an interaction (a*b)")
+            names = " + ".join(term.name for term in terms) if len(terms) <= _MOST_NAMED else "a + b + c"
+            additions.append(f"the interactions, as in ({names})^2,")
         if any(len(term.baselines) < len(term.variables) for term in terms):
-            additions.append("a higher power (poly(x, 3))")
-    return f"Add {' or '.join(additions) or 'a term'}{log_advice(ctx) if reset.is_convex else ''}."
+            additions.append("a higher power, as in poly(x, 3),")
+    return f"Add {' or '.join(additions).removesuffix(',') or 'a term'}{log_advice(ctx) if reset.is_convex else ''}."
 
 
 def _lack_of_fit_outcome(ctx: Context) -> Outcome | None:
@@ -203,7 +206,9 @@ def _lack_of_fit_remedy(ctx: Context, cells: int) -> str:
         names = list(dict.fromkeys([*spec.predictor_inputs, *(name for each in spec.absorbed for name in each.inputs)]))
         clusters = f"refit with {option('cluster', ':'.join(names))}"
         terms = "Add interactions (a*b), or give each value of a number its own mean, as factor(x) does"
-        if ctx.survey.plan.sole_input:
+        if ctx.survey.plan.sole_input and cells > _MOST_MEANS:
+            terms = f"Try a spline, such as ns({names[0]}, df = 5)"
+        elif ctx.survey.plan.sole_input:
             terms = f"Try another curve, or give each value its own mean with factor({names[0]})"
     if cells < _FEWEST_CLUSTERS:
         return f"{terms}."
