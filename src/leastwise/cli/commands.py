@@ -121,12 +121,12 @@ def _check_output(files: Files, output: Output) -> None:
     check_level(output.level)
     values_at(output)
     check_options(output)
-    for table in filter(None, (output.held_out, output.effects)):
+    for table in filter(None, (output.held_out, output.influence, output.effects)):
         from leastwise.render.csv_text import require_csv_name
 
         require_csv_name(table)
     targets = set()
-    for path in (output.save, output.report, output.held_out, output.effects, output.event_plot):
+    for path in (output.save, output.report, output.held_out, output.influence, output.effects, output.event_plot):
         if path is None:
             continue
         target = os.path.realpath(output_path(path))

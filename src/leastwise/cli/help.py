@@ -25,10 +25,10 @@ _SECTIONS = {
     "Standard errors": "cov cluster lags sigma2",
     "Rows, weights and groups": "where impute weights weight_kind by window",
     "Cross-validation and time": "cv folds seed time gap unit",
-    "Diagnostics and tests": "check explain anova estimate event_study",
+    "Diagnostics and tests": "check explain anova test vif estimate event_study",
     "Marginal effects": "slopes means pairs adjust for_each",
     "Prediction": "at interval level method scale unseen contributions calibrate inverse replicates reading_weight",
-    "Output": "output save report title focus style as_json held_out effects event_plot",
+    "Output": "output save report title focus style as_json held_out influence effects event_plot",
     "Reading files": "sheet header skip separator decimal encoding missing dates years_from percent as_is",
     "General": "threads help",
 }

@@ -162,6 +162,10 @@ class Output:
         list[str] | None, _option("Give the means, pairs or slopes in each group of this column.", metavar="COL")
     ] = None
     anova: Annotated[int | None, _option("Test each term, by type 1, 2 or 3.", metavar="TYPE")] = None
+    test: Annotated[
+        list[str] | None, _option('Test a term, or such as "a = b". Repeat it for a joint test.', metavar="TERM")
+    ] = None
+    vif: Annotated[bool, _option("Each term's variance inflation factor.", "--vif")] = False
     event_study: Annotated[bool, _option("The effect in each period of i() or sunab().", "--event-study")] = False
     event_plot: Annotated[str | None, _option("Draw the event study, as PNG, PDF or SVG.", metavar="F.png")] = None
     inverse: Annotated[
@@ -193,6 +197,7 @@ class Output:
     report: Annotated[str | None, _option("Write a one-page report.", metavar="R.html")] = None
     effects: Annotated[str | None, _option("Write the fixed effects.", metavar="E.csv")] = None
     held_out: Annotated[str | None, _option("Write each row's held-out prediction.", metavar="P.csv")] = None
+    influence: Annotated[str | None, _option("Write each row's leverage and influence.", metavar="I.csv")] = None
     title: Annotated[str | None, _option("The report's title.", metavar="TEXT")] = None
     focus: Annotated[
         list[str] | None, _option("A term for the report to lead with. May be repeated.", metavar="TERM")

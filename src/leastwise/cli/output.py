@@ -72,17 +72,26 @@ def level_of_estimates(fit: Fit, output: Output) -> float:
     return DEFAULT_LEVEL
 
 
+def _least_squares(fit: Fit, flag: str) -> OLSFit:
+    if not isinstance(fit, OLSFit):
+        raise LeastwiseError(f"{flag} needs least squares, since a penalised fit has no tests. Use leastwise ols.")
+    return fit
+
+
 def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledTable]:
-    """The tables that --anova, --event-study, --estimate, --means, --pairs, --slopes and --inverse ask for."""
+    """The tables that options such as --anova and --means ask to be printed."""
     by = output.for_each
     at = values_by_column(output.at)
     level = level_of_estimates(fit, output)
     if output.anova is not None:
-        if not isinstance(fit, OLSFit):
-            raise LeastwiseError("--anova needs least squares, since a penalised fit has no tests. Use leastwise ols.")
-        yield TitledTable(
-            key="anova", title=f"Analysis of variance, type {output.anova}", table=fit.anova(output.anova)
-        )
+        table = _least_squares(fit, "--anova").anova(output.anova)
+        yield TitledTable(key="anova", title=f"Analysis of variance, type {output.anova}", table=table)
+    if output.test:
+        test = _least_squares(fit, "--test").test(*output.test)
+        table = Table({name: [getattr(test, name)] for name in ("f", "df", "df_resid", "p")}, list(test.notes))
+        yield TitledTable(key="test", title=f"Test of {', '.join(output.test)}", table=table)
+    if output.vif:
+        yield TitledTable(key="vif", title="Variance inflation factors", table=_least_squares(fit, "--vif").vif())
     if output.event_study:
         yield TitledTable(key="event_study", title="Event study", table=EventStudy.required(parts_of(fit)).table(level))
     if output.estimate:
@@ -131,6 +140,8 @@ def present(
     if output.held_out:
         held_out = fit.held_out_predictions(files)
         tables[output.held_out] = Table({"row": np.arange(len(held_out)), "held_out": held_out})
+    if output.influence:
+        tables[output.influence] = fit.influence(files)
     if output.effects:
         tables[output.effects] = effects_table(parts_of(fit), None)
     figure = event_figure(fit, output.event_plot, output.level) if output.event_plot else None
