@@ -139,3 +139,11 @@ def test_the_report_in_a_browser(method, browser, tmp_path):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.pdf().startswith(b"%PDF")
+
+
+def test_a_line_in_a_logarithm_is_drawn_on_a_logarithmic_axis():
+    rows = {"x": [0.1, 1.0, 10.0, 100.0, 1000.0], "y": [1.0, 3, 2, 5, 6]}
+    axes = [
+        lw.plots.fit_line(lw.ols(formula, rows), rows, ax=Figure().add_subplot()) for formula in ("y ~ log(x)", "y ~ x")
+    ]
+    assert [ax.get_xscale() for ax in axes] == ["log", "linear"]

@@ -22,9 +22,10 @@ from leastwise.checks.regressions import only_column
 from leastwise.checks.result import Checks
 from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import has_leverage, require_leverage
+from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, LeastwiseWarning, listing, option
 from leastwise.formula.lags import columns_behind
-from leastwise.formula.syntax import show, unwrapped
+from leastwise.formula.syntax import Call, Name, show, unwrapped
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.model.predictor import back_transform
@@ -120,7 +121,10 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
 
     ax = prepare_axes(ax, "The fitted line", label_text(column), label_text(fit.response))
     x = on_axis(rows["x"])
-    grid = on_axis(np.linspace(rows["x"].min(), rows["x"].max(), 200))
+    is_logarithmic = _is_line_in_logarithm(parts_of(fit).layout)
+    grid = on_axis((np.geomspace if is_logarithmic else np.linspace)(rows["x"].min(), rows["x"].max(), 200))
+    if is_logarithmic:
+        ax.set_xscale("log")
     new = grid if parts_of(fit).layout.spec.form == "array" else {column: grid}
     bands = []
     if not parts_of(fit).layout.spec.roles.weights and not survey.is_binary:
@@ -149,6 +153,14 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
         label_dates(ax)
     legend(ax)
     return ax
+
+
+def _is_line_in_logarithm(layout: Layout) -> bool:
+    """Whether the model's one term is log(x), so that a logarithmic axis shows it as a straight line."""
+    match [variable.expression for variable in layout.spec.variables]:
+        case [Call("log" | "log2" | "log10", (Name(),))]:
+            return True
+    return False
 
 
 def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
