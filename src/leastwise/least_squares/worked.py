@@ -128,6 +128,11 @@ def _intervals(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
         f"If the model is right, {sheet.percent} of intervals made this way hold the true value. "
         "Where one holds 0, the true value could be 0."
     )
+    yield (
+        f"To test that, divide each estimate by its standard error, which gives {'z' if math.isinf(df) else 't'}. The "
+        "p-value is the chance of a ratio so far from 0, on either side, if the true value is 0:"
+    )
+    yield sheet.by_coefficient({"z" if math.isinf(df) else "t": parts.t[listed], "p": parts.p[listed]})
 
 
 def within_transformation(sheet: Sheet) -> Iterator[Part]:
