@@ -120,8 +120,8 @@ def _verdict_in_words(ctx: Context) -> tuple[Verdict, str, str]:
         )
     elif inliers.dfbetas > _EXTREME_DFBETAS:
         faults.append(
-            f"The result rests on the row at {places_of(inliers.rows, 1)}, which is too far away for the others to "
-            f"confirm it.{_dfbetas_in_words(ctx, inliers, 'it')}"
+            f"The result rests on one row, too far away for the others to confirm it: "
+            f"{places_of(inliers.rows, 1)}.{_dfbetas_in_words(ctx, inliers, 'it')}"
         )
     if faults:
         table = in_syntax(python=" fit.influence(data) has every row's figures.", command="")

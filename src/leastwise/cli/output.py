@@ -110,6 +110,17 @@ def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledT
         yield TitledTable(key="inverse", title="Inverse prediction", table=table)
 
 
+def _tables_to_write(fit: Fit, files: Files, output: Output) -> Iterator[tuple[str, Table]]:
+    """Each table that an option asks to be written as CSV, after its path."""
+    if output.held_out:
+        held_out = fit.held_out_predictions(files)
+        yield output.held_out, Table({"row": np.arange(len(held_out)), "held_out": held_out})
+    if output.influence:
+        yield output.influence, fit.influence(files)
+    if output.effects:
+        yield output.effects, effects_table(parts_of(fit), None)
+
+
 def present(
     fit: Fit, files: Files, output: Output, opening: Sequence[Exportable] = (), extra: dict[str, Any] | None = None
 ) -> None:
@@ -136,14 +147,7 @@ def present(
         working = fit.explain(files, at=at[0] if at else None, level=level_of_estimates(fit, output))
         shown.append(working)
         exported["explain"] = working.render(output.style)
-    tables = {}
-    if output.held_out:
-        held_out = fit.held_out_predictions(files)
-        tables[output.held_out] = Table({"row": np.arange(len(held_out)), "held_out": held_out})
-    if output.influence:
-        tables[output.influence] = fit.influence(files)
-    if output.effects:
-        tables[output.effects] = effects_table(parts_of(fit), None)
+    tables = dict(_tables_to_write(fit, files, output))
     figure = event_figure(fit, output.event_plot, output.level) if output.event_plot else None
     if output.report:  # which is written first, since making it can fail
         fit.report(files, output.report, title=output.title, focus=output.focus)
