@@ -12,18 +12,15 @@ from itertools import accumulate, combinations, combinations_with_replacement, p
 
 import numpy as np
 
-from leastwise.core import dd
-from leastwise.core.block import Block, DenseColumns
+from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.fixed_effects.pairs import ROWS
-from leastwise.core.fixed_effects.sums import add_moved, zeros
-from leastwise.core.grouping import Codes, rows_by_code
-from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.simd import as_input
+from leastwise.core.fixed_effects.sums import ColumnValues, add_by_level, add_moved, products_by_level, zeros
+from leastwise.core.grouping import Codes
+from leastwise.core.jit import Floats
 from leastwise.sources.columns import Numbers
 
-_TILE = 1024  # rows
 _FEW_ROWS = 64  # of a level, whose low parts add up in float64 without rounding of note
 
 Product = tuple[int, int]  # two columns of V, the earlier first
@@ -70,36 +67,17 @@ class SlopeSums:
     ) -> SlopeSums:
         """Sum a block as `sums_by_level` does. `slopes` has each factor's variables, and `rows` counts each level's."""
         counts = tuple(map(len, slopes))
-        variables = [_parts(each) for of_factor in slopes for each in of_factor]
-        weights = None if block.weights is None else coordinates.scale_weights(block.picked(block.weights))
-        weighted = variables if weights is None else [_parts(each.exact() * weights) for own in slopes for each in own]
-        are_small = np.array([rows[span].max() <= _FEW_ROWS for span in spans])
-        tile = np.empty((2, _TILE))
-
-        def add(total: DD, codes: Codes, wt: DD, x: DD, origin: float = 0.0, scale: float = 1.0) -> None:
-            _add_rows(total.hi, total.lo, codes, are_small, wt.hi, wt.lo, x.hi, x.lo, origin, scale, tile)
-
-        sums = tuple(zeros(block.m, len(rows)) for _ in variables)
-        for total, wt in zip(sums, weighted, strict=True):
-            add(total[ONES], codes, wt, DD(as_input(None), as_input(None)))
-            for span, part in zip(block.spans(), block.picked_parts(), strict=True):
-                if isinstance(part, DenseColumns):
-                    for k, j in enumerate(range(span.start, span.stop)):
-                        x = DD(as_input(part.hi[:, k]), as_input(None if part.lo is None else part.lo[:, k]))
-                        add(total[j], codes, wt, x, coordinates.origin[j], coordinates.scale[j])
-                    continue
-                stored = part.sparse()
-                values = DD(stored.hi, as_input(stored.lo))
-                row_numbers = stored.row_numbers()
-                for j, cells in enumerate(rows_by_code(stored.columns, part.width), span.start):
-                    at = row_numbers[cells]
-                    add(
-                        total[j], codes.take(at, axis=1), _take(wt, at), _take(values, cells), 0.0, coordinates.scale[j]
-                    )
+        numbers = [each for of_factor in slopes for each in of_factor]
+        variables = weighted = [ColumnValues.of(t.hi, t.lo) for t in numbers]
+        if block.weights is not None:
+            weights = coordinates.scale_weights(block.picked(block.weights))
+            weighted = [ColumnValues.of(wt.hi, wt.lo) for wt in (t.exact() * weights for t in numbers)]
+        is_compensated = np.array([rows[span].max() <= _FEW_ROWS for span in spans])
+        sums = tuple(products_by_level(block, coordinates, wt, codes, len(rows), is_compensated) for wt in weighted)
         products = level_products(counts)
         squares = zeros(len(products), len(rows))
         for k, (a, b) in enumerate(products):
-            add(squares[k], codes, weighted[a - 1], variables[b - 1])
+            add_by_level(squares[k], codes, is_compensated, weighted[a - 1], variables[b - 1])
         return SlopeSums(counts, sums, squares)
 
     @staticmethod
@@ -143,61 +121,3 @@ def pair_amounts(counts: Sequence[int], variables: Sequence[DD], weights: Floats
         amounts[2 * k : 2 * k + 2] = amount.hi, amount.lo
     amounts[ROWS] = rows
     return amounts
-
-
-def _parts(values: Numbers | DD) -> DD:
-    """The values as the kernel takes them, with an empty `lo` if they have no low parts."""
-    return DD(as_input(values.hi), as_input(values.lo))
-
-
-def _take(values: DD, rows: Ints) -> DD:
-    return DD(as_input(values.hi[rows]), as_input(values.lo[rows] if len(values.lo) else None))
-
-
-@kernel
-def _add_rows(
-    hi: Floats,
-    lo: Floats,
-    codes: Codes,
-    are_small: Bools,
-    wt: Floats,
-    wt_lo: Floats,
-    x: Floats,
-    x_lo: Floats,
-    origin: float,
-    scale: float,
-    tile: Floats,
-) -> None:
-    """Add w t z to the sums of each row's levels, a tile at a time. An empty `x` stands for the ones."""
-    z_hi = tile[0]
-    z_lo = tile[1]
-    for start in range(0, len(wt), _TILE):
-        rows = slice(start, start + _TILE)
-        by = wt[rows]
-        by_lo = wt_lo[rows]
-        values = x[rows]
-        values_lo = x_lo[rows]
-        for i in range(len(values)):
-            z_hi[i], z_lo[i] = dd.two_sum(values[i] * scale, -origin * scale)
-        for i in range(len(values_lo)):
-            z_hi[i], z_lo[i] = dd.add(z_hi[i], z_lo[i], values_lo[i] * scale, 0.0)
-        if not len(x):
-            for i in range(len(by)):
-                z_hi[i] = by[i]
-                z_lo[i] = by_lo[i] if len(by_lo) else 0.0
-        else:
-            for i in range(len(by)):
-                z_hi[i], z_lo[i] = dd.multiply(z_hi[i], z_lo[i], by[i], by_lo[i] if len(by_lo) else 0.0)
-        for factor in range(len(codes)):
-            levels = codes[factor][rows]
-            if are_small[factor]:
-                for i in range(len(levels)):
-                    level = np.uint32(levels[i])
-                    hi[level], rest = dd.two_sum(hi[level], z_hi[i])
-                    lo[level] += rest + z_lo[i]
-            else:
-                for i in range(len(levels)):
-                    level = np.uint32(levels[i])
-                    hi[level], lo[level] = dd.add(hi[level], lo[level], z_hi[i], z_lo[i])
-    for k in range(len(hi)):
-        hi[k], lo[k] = dd.two_sum(hi[k], lo[k])

@@ -12,11 +12,30 @@ from leastwise.core.block import Block, DenseColumns, Part
 from leastwise.core.coordinates import ONES, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.grouping import Codes, rows_by_code
-from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.jit import Bools, Floats, Ints, helper, kernel
 from leastwise.core.simd import as_input
 
 _TILE = 1024  # rows
 _RUN = 32  # products that are added with one compensation, before they join a double-double total
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnValues:
+    """A column's values in these `rows`, None being all. `lo` is empty if they have no low parts."""
+
+    hi: Floats
+    lo: Floats
+    rows: Ints | None = None
+
+    @staticmethod
+    def of(hi: Floats | None, lo: Floats | None = None, rows: Ints | None = None) -> ColumnValues:
+        return ColumnValues(as_input(hi), as_input(lo), rows)
+
+    def take(self, rows: Ints) -> ColumnValues:
+        return ColumnValues.of(self.hi[rows] if len(self.hi) else None, self.lo[rows] if len(self.lo) else None, rows)
+
+
+_ALL_ONES = ColumnValues.of(None)
 
 
 def zeros(*shape: int) -> DD:
@@ -38,17 +57,41 @@ def sums_by_level(block: Block, coordinates: Coordinates, codes: Codes, count: i
 
     The coordinates must come from `with_sparse_origins`. `codes`, (factors, n), has each usable row's levels.
     """
+    if block.weights is None:  # the low parts of z alone have few bits
+        return products_by_level(block, coordinates, _ALL_ONES, codes, count, np.ones(len(codes), np.bool_))
+    weights = ColumnValues.of(coordinates.scale_weights(block.picked(block.weights)))
+    return products_by_level(block, coordinates, weights, codes, count, np.zeros(len(codes), np.bool_))
+
+
+def products_by_level(
+    block: Block, coordinates: Coordinates, weights: ColumnValues, codes: Codes, count: int, is_compensated: Bools
+) -> DD:
+    """`sums_by_level` under any `weights` of the usable rows. `is_compensated` is as in `add_by_level`."""
     sums = zeros(block.m, count)
-    weights = as_input(None if block.weights is None else coordinates.scale_weights(block.picked(block.weights)))
-    none = as_input(None)
-    tile = np.empty((2, _TILE))
-    _add_rows(sums.hi[ONES], sums.lo[ONES], codes, none, none, weights, 0.0, 1.0, tile)
+    add_by_level(sums[ONES], codes, is_compensated, weights, _ALL_ONES)
     for j, column in enumerate(_columns(block.picked_parts()), ONES + 1):
-        row_codes = codes if column.rows is None else codes.take(column.rows, axis=1)
-        row_weights = weights if column.rows is None or not len(weights) else as_input(weights[column.rows])
-        frame = (coordinates.origin[j], coordinates.scale[j])
-        _add_rows(sums.hi[j], sums.lo[j], row_codes, column.hi, column.lo, row_weights, *frame, tile)
+        add_by_level(sums[j], codes, is_compensated, weights, column, coordinates.origin[j], coordinates.scale[j])
     return sums
+
+
+def add_by_level(
+    total: DD,
+    codes: Codes,
+    is_compensated: Bools,
+    weights: ColumnValues,
+    x: ColumnValues,
+    origin: float = 0.0,
+    scale: float = 1.0,
+) -> None:
+    """Add w (x - origin) scale to the `total` of each row's levels, in place.
+
+    A factor that `is_compensated` adds up its low parts in float64. That is quicker than double-double, and as good if
+    they are few or have few bits.
+    """
+    if x.rows is not None:
+        codes, weights = codes.take(x.rows, axis=1), weights.take(x.rows)
+    tile = np.empty((2, _TILE))
+    _add_rows(total.hi, total.lo, codes, is_compensated, x.hi, x.lo, weights.hi, weights.lo, origin, scale, tile)
 
 
 def add_moved(total: DD, new: Coordinates, sums: DD, old: Coordinates, numbers: Codes) -> None:
@@ -100,27 +143,16 @@ def without_effects(block: Block, codes: Codes, effects: DD, *, exact: bool) -> 
     return (DenseColumns(within.hi.T, within.lo.T if exact else None),) if len(within.hi) else ()
 
 
-@dataclass(frozen=True, slots=True)
-class _ColumnValues:
-    """A column's values in these `rows`, None being all. `lo` is empty if they have no low parts."""
-
-    hi: Floats
-    lo: Floats
-    rows: Ints | None = None
-
-
-def _columns(parts: Iterable[Part]) -> Iterator[_ColumnValues]:
+def _columns(parts: Iterable[Part]) -> Iterator[ColumnValues]:
     for part in parts:
         if isinstance(part, DenseColumns):
             for j in range(part.width):
-                yield _ColumnValues(as_input(part.hi[:, j]), as_input(None if part.lo is None else part.lo[:, j]))
+                yield ColumnValues.of(part.hi[:, j], None if part.lo is None else part.lo[:, j])
             continue
         stored = part.sparse()
         rows = stored.row_numbers()
         for cells in rows_by_code(stored.columns, part.width):
-            yield _ColumnValues(
-                as_input(stored.hi[cells]), as_input(None if stored.lo is None else stored.lo[cells]), rows[cells]
-            )
+            yield ColumnValues.of(stored.hi[cells], None if stored.lo is None else stored.lo[cells], rows[cells])
 
 
 @kernel
@@ -128,50 +160,54 @@ def _add_rows(
     hi: Floats,
     lo: Floats,
     codes: Codes,
+    is_compensated: Bools,
     x: Floats,
     x_lo: Floats,
-    weights: Floats,
+    w: Floats,
+    w_lo: Floats,
     origin: float,
     scale: float,
     tile: Floats,
 ) -> None:
-    """Add w z to the sums of each row's levels, a tile at a time. An empty `x` stands for the ones."""
+    """Add w z to the sums of each row's levels, a tile at a time. An empty `x` or `w` stands for the ones."""
     z_hi = tile[0]
     z_lo = tile[1]
     for start in range(0, codes.shape[1], _TILE):
-        stop = min(start + _TILE, codes.shape[1])
-        _fill(z_hi[: stop - start], z_lo, x[start:stop], x_lo[start:stop], weights[start:stop], origin, scale)
+        rows = slice(start, start + _TILE)
+        _fill(z_hi, z_lo, x[rows], x_lo[rows], w[rows], w_lo[rows], origin, scale)
         for factor in range(len(codes)):
-            levels = codes[factor][start:stop]
-            if len(weights):
+            levels = codes[factor][rows]
+            if not (len(x) or len(w)):
                 for i in range(len(levels)):
-                    level = np.uint32(levels[i])
-                    hi[level], lo[level] = dd.add(hi[level], lo[level], z_hi[i], z_lo[i])
-            elif len(x):  # these low parts have few bits, so they add up without rounding of note
+                    hi[np.uint32(levels[i])] += 1.0
+            elif is_compensated[factor]:
                 for i in range(len(levels)):
                     level = np.uint32(levels[i])
                     hi[level], rest = dd.two_sum(hi[level], z_hi[i])
                     lo[level] += rest + z_lo[i]
             else:
                 for i in range(len(levels)):
-                    hi[np.uint32(levels[i])] += 1.0
+                    level = np.uint32(levels[i])
+                    hi[level], lo[level] = dd.add(hi[level], lo[level], z_hi[i], z_lo[i])
     for k in range(len(hi)):
         hi[k], lo[k] = dd.two_sum(hi[k], lo[k])
 
 
 @helper
-def _fill(hi: Floats, lo: Floats, x: Floats, x_lo: Floats, weights: Floats, origin: float, scale: float) -> None:
+def _fill(
+    hi: Floats, lo: Floats, x: Floats, x_lo: Floats, w: Floats, w_lo: Floats, origin: float, scale: float
+) -> None:
     if not len(x):
-        for i in range(len(weights)):
-            hi[i] = weights[i]
-            lo[i] = 0.0
+        for i in range(len(w)):
+            hi[i] = w[i]
+            lo[i] = w_lo[i] if len(w_lo) else 0.0
         return
     for i in range(len(x)):
         hi[i], lo[i] = dd.two_sum(x[i] * scale, -origin * scale)
     for i in range(len(x_lo)):
         hi[i], lo[i] = dd.add(hi[i], lo[i], x_lo[i] * scale, 0.0)
-    for i in range(len(weights)):
-        hi[i], lo[i] = dd.multiply(hi[i], lo[i], weights[i], 0.0)
+    for i in range(len(w)):
+        hi[i], lo[i] = dd.multiply(hi[i], lo[i], w[i], w_lo[i] if len(w_lo) else 0.0)
 
 
 @kernel
