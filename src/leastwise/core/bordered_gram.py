@@ -85,7 +85,7 @@ class BorderedGram:
         return replace(
             first,
             coordinates=Coordinates(origin, scale, first.coordinates.weight_scale),
-            border=DD(np.vstack([part.border.hi for part in parts]), np.vstack([part.border.lo for part in parts])),
+            border=DD.vstack([part.border for part in parts]),
             error=joined([part.error for part in parts]),
             low=joined([part.low for part in parts]),
             high=joined([part.high for part in parts]),

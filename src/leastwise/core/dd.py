@@ -6,6 +6,7 @@ Rump and Oishi, 2005). The scalar functions take a and b as (ah, al) and (bh, bl
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,6 +112,16 @@ class DD:
             return values
         hi = np.asarray(values, dtype=np.float64)
         return DD(hi, np.zeros(hi.shape))
+
+    @staticmethod
+    def hstack(parts: Sequence[DD]) -> DD:
+        """The parts side by side, or vectors end to end."""
+        return DD(np.hstack([each.hi for each in parts]), np.hstack([each.lo for each in parts]))
+
+    @staticmethod
+    def vstack(parts: Sequence[DD]) -> DD:
+        """The parts one above another. A vector is one row."""
+        return DD(np.vstack([each.hi for each in parts]), np.vstack([each.lo for each in parts]))
 
     def _apply(self, operation: int, other: DD | ArrayLike) -> DD:
         other = DD.of(other)

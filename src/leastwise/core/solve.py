@@ -134,8 +134,7 @@ def from_products(problem: NormalEquations) -> Reread:
 
     def reread(_: Coordinates, combinations: DD) -> DD:
         with_columns = combinations.times_symmetric(problem.products)
-        with_each_other = with_columns @ combinations.T
-        return DD(np.hstack([with_columns.hi, with_each_other.hi]), np.hstack([with_columns.lo, with_each_other.lo]))
+        return DD.hstack([with_columns, with_columns @ combinations.T])
 
     return reread
 

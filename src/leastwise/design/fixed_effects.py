@@ -236,11 +236,10 @@ def with_average_levels(effects: FixedEffects) -> FixedEffects:
         effects.values[:, span] @ DD.of(effects.weights[span, None]) / total
         for span, total in zip(effects.spans, totals, strict=True)
     ]
-    columns = [effects.values, *means]
     component = effects.groups[0] if (effects.groups == effects.groups[0]).all() else _NO_COMPONENT
     return replace(
         effects,
-        values=DD(np.hstack([each.hi for each in columns]), np.hstack([each.lo for each in columns])),
+        values=DD.hstack([effects.values, *means]),
         weights=np.append(effects.weights, totals),
         groups=np.append(effects.groups, np.full(len(totals), component, effects.groups.dtype)),
     )

@@ -160,14 +160,14 @@ def is_among_texts(column: Column, comparisons: list[TextComparison], *, verbati
             dates = [_date_in(each) for each in comparisons if functions.has_offset(each.text) == has_offset]
             if dates:
                 own_days = days if has_offset else times.in_local_time(days)
-                found |= is_among(own_days.exact(), _stacked(dates), _TIME_TOLERANCE)
+                found |= is_among(own_days.exact(), DD.hstack(dates), _TIME_TOLERANCE)
         return found
     texts = [each.text for each in comparisons]
     if isinstance(column, Numbers) and column.is_duration:
         parsed = {text: times.durations((text,)) for text in texts}
         texts = [text for text, duration in parsed.items() if not duration]
         if durations := [duration.exact() for duration in parsed.values() if duration]:
-            found |= is_among(column.exact(), _stacked(durations), _TIME_TOLERANCE)
+            found |= is_among(column.exact(), DD.hstack(durations), _TIME_TOLERANCE)
     return found | _is_spelt_as(as_labels(column, verbatim=verbatim), texts, verbatim=verbatim) if texts else found
 
 
@@ -183,10 +183,6 @@ def is_among(values: DD, members: DD, tolerance: float = 0.0) -> Bools:
     for neighbour in (after - 1, after) if len(ordered.hi) else ():
         is_found |= np.abs((values - ordered[neighbour.clip(0, len(ordered.hi) - 1)]).hi) <= tolerance
     return is_found
-
-
-def _stacked(constants: list[DD]) -> DD:
-    return DD(np.concatenate([each.hi for each in constants]), np.concatenate([each.lo for each in constants]))
 
 
 def _is_spelt_as(labels: Labels, texts: list[str], *, verbatim: bool) -> Bools:
@@ -397,7 +393,7 @@ class Scope:
         found = [is_among_texts(self.columns[texts[0].column], texts, verbatim=self.is_verbatim)] if texts else []
         for is_local, alike in by_clock.items():
             scope = self._in_local_time(chain.first) if is_local else self
-            members = _stacked([scope._compute(equality.rest[0][1]).exact for equality in alike])
+            members = DD.hstack([scope._compute(equality.rest[0][1]).exact for equality in alike])
             found.append(is_among(scope._compute(chain.first).exact, members))
             if (column := scope._roundable(chain.first)) and (self.is_condition or not self.is_verbatim):
                 found.append(is_among_rounded(column, members.hi, verbatim=self.is_verbatim))

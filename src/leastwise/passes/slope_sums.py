@@ -100,8 +100,7 @@ class SlopeSums:
 
     def stacked_under(self, sums: DD) -> DD:
         """The levels' plain `sums`, and then all of these, as one array."""
-        arrays = [sums, *self.sums, self.squares]
-        return DD(np.vstack([each.hi for each in arrays]), np.vstack([each.lo for each in arrays]))
+        return DD.vstack([sums, *self.sums, self.squares])
 
     def unstacked(self, stacked: DD) -> tuple[DD, SlopeSums]:
         """The inverse of `stacked_under`."""

@@ -88,9 +88,7 @@ class Equations:
         if not self.bases:
             return values
         parts = [values[..., span] for span in sorted(self.ones, key=lambda span: span.start)]
-        if len(parts) == 1:
-            return parts[0]
-        return DD(np.hstack([each.hi for each in parts]), np.hstack([each.lo for each in parts]))
+        return parts[0] if len(parts) == 1 else DD.hstack(parts)
 
     def slopes(self, effects: DD, coordinates: Coordinates) -> dict[int, LevelSlopes]:
         """Each factor's slopes, whose values are views of the `effects`."""

@@ -145,7 +145,7 @@ class Tests:
         """For each column of X, the regression of its two-stage residual on the others."""
         if len(self.first) == 1:
             return self.first
-        residuals = DD(*(np.array([getattr(each.residual, part) for each in self.first]) for part in ("hi", "lo")))
+        residuals = DD.vstack([each.residual for each in self.first])
         explained = self._explained[:RESPONSE]
         sizes = np.linalg.norm(explained, axis=1, keepdims=True)
         inverse = np.linalg.pinv(explained / sizes, rtol=0.0)
@@ -237,7 +237,7 @@ class Tests:
         factor = stages.first[0].factor
         loadings = factor.loadings().T[stages.exogenous]
         loadings[:, -k:] = DD.of(0.0)  # which leaves those of a regression on W alone
-        u = DD(np.vstack([self._directions.hi, loadings.hi]), np.vstack([self._directions.lo, loadings.lo]))
+        u = DD.vstack([self._directions, loadings])
 
         coordinates = stages.fitted.estimate.coordinates
         about_zero = stages.root[x:].copy()

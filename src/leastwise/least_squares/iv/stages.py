@@ -152,7 +152,7 @@ class Stages:
         spread = DD.of(np.zeros((len(rows.hi), self.response + 1)))
         spread[:, columns[is_read]] = rows[:, is_read]
         if not is_read.all():
-            slopes = DD(*(np.array([getattr(each.slopes, part) for each in self.first]) for part in ("hi", "lo")))
+            slopes = DD.vstack([each.slopes for each in self.first])
             spread[:, self.every_instrument] = spread[:, self.every_instrument] + rows[:, ~is_read] @ slopes
         return spread
 
