@@ -12,64 +12,19 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.coordinates import RESPONSE
-from leastwise.core.dd import DD
-from leastwise.core.jit import Floats
 from leastwise.estimation import fit_statistics
 from leastwise.estimation.bounds import without_inference
-from leastwise.least_squares.covariances.classical import Classical, KnownVariance
+from leastwise.least_squares.covariances.undefined import ActiveBound
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
-from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason, StdErrors
-
-
-@dataclass(frozen=True, eq=False)
-class NoCovariance(Classical):
-    """The covariance of a fit with an active bound, under which no contrast has a standard error.
-
-    `asked` is the kind that the call named. The noise, which is `sigma2` if that is known, serves prediction intervals.
-    """
-
-    asked: str
-    sigma2: float | None
-
-    @property
-    def name(self) -> str:
-        return self.asked
-
-    @property
-    def label(self) -> str:
-        return "undefined, since a bound is active"
-
-    @property
-    def _of_noise(self) -> Classical:
-        return Classical(self.estimate) if self.sigma2 is None else KnownVariance(self.estimate, self.sigma2)
-
-    @property
-    def df(self) -> float:
-        return self._of_noise.df
-
-    @property
-    def noise(self) -> float:
-        return self._of_noise.noise
-
-    def covariance_root(self, u: DD) -> Floats:
-        return np.full(u.hi.shape, np.nan)
-
-    def statistic(self, hypothesis: Hypothesis) -> FStatistic:
-        return self.f_statistic(0.0, hypothesis.count)
-
-    def f_statistic(self, squares: float, count: int) -> FStatistic:
-        return FStatistic(np.nan, self.df, Reason.ACTIVE_BOUND)
-
-    def _checked(self, errors: StdErrors) -> StdErrors:
-        return errors.without(is_lacking=True, reason=Reason.ACTIVE_BOUND)
+from leastwise.model.covariance import Covariance, Reason
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoundedParts(OLSParts):
     """The parts of least squares with an active bound. The estimate's factor is that of the ordinary fit."""
 
-    covariance: NoCovariance
+    covariance: ActiveBound
 
     IS_LEAST_SQUARES = False
 

@@ -16,10 +16,11 @@ from leastwise.estimation.bounds import Bounds, BoundsFor, BoundsKeyword, bounds
 from leastwise.estimation.estimate import Estimate, over_blocks
 from leastwise.estimation.least_squares import LeastSquares, least_squares
 from leastwise.keyword_hints import with_hints
-from leastwise.least_squares.bounded import BoundedParts, NoCovariance
+from leastwise.least_squares.bounded import BoundedParts
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.covariances.meats import HAC
 from leastwise.least_squares.covariances.registry import meats_for
+from leastwise.least_squares.covariances.undefined import ActiveBound
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import options
@@ -221,7 +222,7 @@ def _fit_one(
     parts: OLSParts
     if is_held:
         known = None if sigma2 is None else float(sigma2)
-        parts = BoundedParts(**common, covariance=NoCovariance(fitted.estimate, asked=cov, sigma2=known))
+        parts = BoundedParts(**common, covariance=ActiveBound(fitted.estimate, asked=cov, sigma2=known))
     else:
         coded = rows.under(grams.layout) if rows else None
         parts = OLSParts(**common, covariance=_covariance(fitted.estimate, coded, cov, lags, sigma2))

@@ -12,10 +12,10 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Roles
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
-from leastwise.least_squares.bounded import BoundedParts, NoCovariance
+from leastwise.least_squares.bounded import BoundedParts
 from leastwise.least_squares.covariances import meats, registry, sandwich, satterthwaite, two_way
-from leastwise.least_squares.covariances.after_selection import AfterSelection, SearchCall
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
+from leastwise.least_squares.covariances.undefined import ActiveBound, AfterSelection, SearchCall
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Covariance
@@ -287,7 +287,7 @@ class LeastSquaresRecord(FitRecord, frozen=True):
             robust=SandwichRecord.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
             held_out=HeldOutRecord.of(parts.held_out) if parts.held_out else None,
             bounds=BoundsRecord.of(parts.box),
-            withheld=covariance.name if isinstance(covariance, NoCovariance) else None,
+            withheld=covariance.name if isinstance(covariance, ActiveBound) else None,
             selection=SelectionRecord.of(covariance) if isinstance(covariance, AfterSelection) else None,
         )
 
@@ -306,7 +306,7 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         if self.withheld is not None:
             require(self.bounds and not (estimate.ldl.kept & np.isnan(estimate.coef)).any(), "bounds")
             require(self.withheld in ("classical", *registry.meats_for(layout.spec.roles)), "kind of covariance")
-            return OLSFit(BoundedParts(**common, covariance=NoCovariance(estimate, self.withheld, self.sigma2)))
+            return OLSFit(BoundedParts(**common, covariance=ActiveBound(estimate, self.withheld, self.sigma2)))
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
         common["estimate"] = estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)

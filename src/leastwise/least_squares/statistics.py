@@ -15,10 +15,10 @@ from leastwise.design.fixed_effects import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation import fit_statistics
 from leastwise.estimation.bounds import Bounds
-from leastwise.least_squares.covariances.after_selection import AfterSelection
 from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
+from leastwise.least_squares.covariances.undefined import AfterSelection
 from leastwise.least_squares.wald import Test, Wald
 from leastwise.model.covariance import Covariance, Reason, StdErrors, two_sided
 from leastwise.model.parts import FitParts

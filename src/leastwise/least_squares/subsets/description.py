@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.errors import counted, listing
 from leastwise.least_squares import tables
-from leastwise.least_squares.covariances.after_selection import AfterSelection
+from leastwise.least_squares.covariances.undefined import AfterSelection
 from leastwise.least_squares.description import OLSDescription
 from leastwise.model import notes
 from leastwise.model.covariance import Reason

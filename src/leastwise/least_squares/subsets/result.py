@@ -16,7 +16,7 @@ from leastwise.errors import LeastwiseError, listing, option, quoted
 from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import is_overdetermined, least_squares
-from leastwise.least_squares.covariances.after_selection import AfterSelection, SearchCall
+from leastwise.least_squares.covariances.undefined import AfterSelection, SearchCall
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.subsets.search import Method
