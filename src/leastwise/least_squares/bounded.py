@@ -12,7 +12,6 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.coordinates import RESPONSE
-from leastwise.estimation import fit_statistics
 from leastwise.estimation.bounds import without_inference
 from leastwise.least_squares.covariances.undefined import ActiveBound
 from leastwise.least_squares.statistics import OLSParts
@@ -48,10 +47,6 @@ class BoundedParts(OLSParts):
     @property
     def errors_are_rounding(self) -> bool:
         return False
-
-    @property
-    def r2(self) -> float:
-        return float(fit_statistics.r_squared(self.estimate.rss, self.estimate.tss_or_nan))
 
     @property
     def mse(self) -> float:

@@ -179,6 +179,8 @@ class OLSParts(FitParts):
     @property
     def r2(self) -> float:
         estimate = self.estimate
+        if not self.IS_LEAST_SQUARES:  # the sums of squares do not add up, and it may be negative
+            return float(fit_statistics.r_squared(estimate.rss, estimate.tss_or_nan))
         is_partition = not (self._has_implicit_intercept or self.layout.effects)
         return float(
             fit_statistics.least_squares_r_squared(

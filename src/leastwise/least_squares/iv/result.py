@@ -13,7 +13,6 @@ from leastwise.caching import cached_property
 from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, in_syntax, quoted
-from leastwise.estimation import fit_statistics
 from leastwise.least_squares import tables
 from leastwise.least_squares.iv.anderson_rubin import AndersonRubin, AndersonRubinSet, hull
 from leastwise.least_squares.iv.diagnostics import Diagnostics
@@ -67,10 +66,6 @@ class IVParts(OLSParts):
         if self.is_weakly_identified:
             raise LeastwiseError(f"There is no confidence interval: {tables.cause(self, Reason.WEAK_INSTRUMENTS)}.")
         return super().uncertainty(kind)
-
-    @property
-    def r2(self) -> float:
-        return float(fit_statistics.r_squared(self.estimate.rss, self.estimate.tss_or_nan))
 
     @property
     def within_tss(self) -> float:
