@@ -18,8 +18,7 @@ from leastwise.estimation.least_squares import LeastSquares, least_squares
 from leastwise.keyword_hints import with_hints
 from leastwise.least_squares.bounded import BoundedParts
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
-from leastwise.least_squares.covariances.meats import HAC
-from leastwise.least_squares.covariances.registry import meats_for
+from leastwise.least_squares.covariances.registry import meat_named, meats_for
 from leastwise.least_squares.covariances.undefined import ActiveBound
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
@@ -251,8 +250,7 @@ def _covariance(
     from leastwise.least_squares.covariances.scores import sandwich
 
     assert rows
-    meat = HAC.for_lags(lags, estimate, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
-    return sandwich(estimate, rows, meat)
+    return sandwich(estimate, rows, meat_named(cov, lags, estimate, rows.roles))
 
 
 def checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:

@@ -16,7 +16,7 @@ from leastwise.keyword_hints import with_hints
 from leastwise.least_squares.call import CovarianceName, checked_cov, checked_lags, covariance_for_rows
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.covariances.meats import HAC
-from leastwise.least_squares.covariances.registry import meats_for
+from leastwise.least_squares.covariances.registry import meat_named
 from leastwise.least_squares.iv import terms
 from leastwise.least_squares.iv.diagnostics import Covariances, Tests
 from leastwise.least_squares.iv.result import IVFit, IVParts
@@ -148,7 +148,7 @@ def _covariances(stages: list[StageOnRows], rows: CodedDataset, cov: str, lags: 
         return {stage: Classical(stage) for stage in stages}
     from leastwise.least_squares.covariances.scores import sandwiches
 
-    meat = HAC.for_lags(lags, stages[0], rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
+    meat = meat_named(cov, lags, stages[0], rows.roles)
     if meat.leverage_power and not has_leverage(rows.layout):
         raise LeastwiseError(
             f"{option('cov', cov)} needs each row's leverage, which is computed under one absorbed factor, but not "
