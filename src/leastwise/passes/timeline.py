@@ -93,14 +93,10 @@ def _of_labels(times: Labels, name: str) -> Timeline:
 
 def _of_numeric_fields(labels: list[str]) -> Ints | None:
     """The periods of labels that differ only in numbers and months. None for others, or if the order is ambiguous."""
-    tokens = [_TOKEN.split(label.casefold()) for label in labels]
-    patterns = {tuple(None if _number(token) is not None else token for token in of_label) for of_label in tokens}
-    if len(patterns) > 1:
-        return None
-    fields = [column for column in zip(*tokens, strict=True) if _number(column[0]) is not None]
+    fields = _numeric_fields(labels)
     if not fields:
         return None
-    numbers = np.array([[_number(token) for token in field] for field in fields], dtype=np.float64).T
+    numbers = np.array([list(map(_number, field)) for field in fields], dtype=np.float64).T
     if (
         [field[0].isdigit() for field in fields] == [False, True]
         and np.ptp(numbers, axis=0).all()
@@ -126,6 +122,19 @@ def _of_months_with_two_digits(months: Floats, digits: Floats) -> Ints | None:
     return _ranks(by_day[:, None]) if 2 * np.ptp(by_day) < np.ptp(by_year) else None
 
 
+def _numeric_fields(labels: list[str]) -> list[tuple[str, ...]]:
+    """The labels' tokens at each place that holds a number or a month. There are none unless all else is alike."""
+    tokens = [_TOKEN.split(label.casefold()) for label in labels]
+    patterns = {tuple(None if _number(token) is not None else token for token in of_label) for of_label in tokens}
+    if len(patterns) > 1:
+        return []
+    return [column for column in zip(*tokens, strict=True) if _number(column[0]) is not None]
+
+
+def _are_years(field: Sequence[str]) -> bool:
+    return all(token.isdigit() and len(token) == _YEAR_DIGITS for token in field)
+
+
 def _number(token: str) -> float | None:
     return float(token) if token.isascii() and token.isdigit() else _MONTH_NUMBERS.get(token)
 
@@ -133,7 +142,7 @@ def _number(token: str) -> float | None:
 def _field_orders(fields: Sequence[Sequence[str]], numbers: NDArray[np.float64]) -> list[list[int]]:
     """Each order, from the largest unit to the smallest, that the fields could have."""
     as_written = list(range(len(fields)))
-    is_year = [all(token.isdigit() and len(token) == _YEAR_DIGITS for token in field) for field in fields]
+    is_year = list(map(_are_years, fields))
     if is_year[0] or np.count_nonzero(np.ptp(numbers, axis=0)) <= 1:
         return [as_written]
     if is_year == [False, True]:
@@ -226,15 +235,13 @@ def _measured(times: Column, name: str) -> tuple[Numbers, bool]:
 
 def _measured_fields(labels: list[str]) -> tuple[Numbers, bool] | None:
     """`_measured`, for labels of one pattern with one number, or with a year and its month, quarter or half."""
-    tokens = [_TOKEN.split(label.casefold()) for label in labels]
-    if len({tuple(None if _number(token) is not None else token for token in of_label) for of_label in tokens}) > 1:
-        return None
-    fields = [column for column in zip(*tokens, strict=True) if _number(column[0]) is not None]
-    numbers = np.array([[_number(token) for token in field] for field in fields], dtype=np.float64)
+    fields = _numeric_fields(labels)
+    numbers = np.array([list(map(_number, field)) for field in fields], dtype=np.float64)
     if len(fields) == 1:
         return Numbers(numbers[0]), False
-    is_year = [all(token.isdigit() and len(token) == _YEAR_DIGITS for token in field) for field in fields]
-    months = _MONTHS_BY_MARK.get("".join(token for token in tokens[0] if token.isalpha() and _number(token) is None))
+    is_year = list(map(_are_years, fields))
+    words = (token for token in _TOKEN.split(labels[0].casefold()) if token.isalpha() and _number(token) is None)
+    months = _MONTHS_BY_MARK.get("".join(words))
     if sorted(is_year) != [False, True] or not months:
         return None
     years, within = numbers if is_year[0] else numbers[::-1]
