@@ -19,9 +19,9 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.absorbed_slopes import LevelSlopes, SlopeColumn
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.design.terms.absorbed import AbsorbedFactor, Levels, as_term, slope_variables
+from leastwise.design.terms.absorbed import AbsorbedFactor, Levels, slope_variables
 from leastwise.errors import LeastwiseError, listing, printable
-from leastwise.formula.syntax import Name, parse, show
+from leastwise.formula.syntax import Name, as_term, parse, show
 from leastwise.sources.columns import Column, Numbers
 
 NULL_TOLERANCE = 1e-6  # relative size under which a row's product with a null vector of the dummies counts as zero

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.functions import LAGS, Arguments
-from leastwise.formula.syntax import Call, Chain, Formula, Lagged, Literal, Name, Node, names_in, show, unwrapped, walk
+from leastwise.formula.syntax import Call, Chain, Formula, Lagged, Literal, Name, Node, as_term, names_in, show, walk
 
 MAX_PERIODS = 100_000
 _MOST_AT_ONCE = 1_000
@@ -73,8 +73,7 @@ def _expanded(call: Call) -> list[Node]:
             periods = -count if call.function == "lead" else count
             nodes.append(Lagged(text, argument=argument, periods=periods, is_difference=is_difference))
         else:
-            is_whole = isinstance(argument, Name) or (isinstance(argument, Call) and argument.function[:1].isalpha())
-            nodes.append(argument if is_whole else Call("I", (unwrapped(argument),)))
+            nodes.append(as_term(argument))
     return nodes
 
 

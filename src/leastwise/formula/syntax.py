@@ -183,6 +183,12 @@ def unwrapped(node: Node) -> Node:
     return node
 
 
+def as_term(node: Node) -> Node:
+    """The expression as it is written among a formula's terms, where arithmetic needs I()."""
+    is_function = isinstance(node, Call) and node.function[:1].isalpha()
+    return node if is_function or isinstance(node, Name) else Call("I", (unwrapped(node),))
+
+
 def is_comparison(node: Node) -> bool:
     """Whether it gives TRUE or FALSE."""
     node = unwrapped(node)

@@ -26,6 +26,7 @@ from leastwise.formula.syntax import (
     Dot,
     Name,
     Node,
+    as_term,
     is_comparison,
     is_text,
     names_in,
@@ -151,12 +152,6 @@ def _checked_slope(node: Node) -> Node:
             "For a curve, list its powers, as in firm[t, I(t^2)]. For a category, cross the factors, as in firm:g."
         )
     return node
-
-
-def as_term(slope: Node) -> Node:
-    """A slope variable as it is written among the terms, where arithmetic needs I()."""
-    is_function = isinstance(slope, Call) and slope.function[:1].isalpha()
-    return slope if is_function or isinstance(slope, Name) else Call("I", (slope,))
 
 
 def _refuse_other_syntax(node: Node) -> None:
