@@ -145,8 +145,7 @@ class Layout:
             dot=(),
             fitted_inputs=() if spec.form == "formula" else spec.predictor_inputs,  # X still comes whole
         )
-        names = smaller.predictor_inputs + smaller.response_inputs + smaller.slope_inputs
-        inputs = {name: self.inputs.get(name, "number") for name in names}
+        inputs = {name: self.inputs.get(name, "number") for name in smaller.typed_inputs}
         return Layout(smaller, inputs, tuple(self.terms[t] for t in positions))
 
     def with_roles(self, roles: Roles) -> Layout:
@@ -205,8 +204,8 @@ class Layout:
     def needs(self, *, with_response: bool) -> dict[str, Kind | None]:
         """The columns that a later pass reads, each as the kind that it had in training."""
         spec = self.spec
-        names = spec.predictor_inputs + spec.response_inputs if with_response else spec.predictor_inputs
-        needs: dict[str, Kind | None] = {name: self.inputs[name] for name in names + spec.slope_inputs}
+        names = spec.typed_inputs if with_response else spec.predictor_inputs + spec.slope_inputs
+        needs: dict[str, Kind | None] = {name: self.inputs[name] for name in names}
         for name, kind in spec.roles.needs().items():
             needs.setdefault(name, kind)
         dates = self.effects.date_columns(spec.absorbed) if self.effects else ()

@@ -236,6 +236,11 @@ class Spec:
         """The columns of the data that the absorbed slopes read."""
         return tuple(dict.fromkeys(name for each in self.absorbed for node in each.slopes for name in names_in(node)))
 
+    @property
+    def typed_inputs(self) -> tuple[str, ...]:
+        """The columns whose kinds a layout records: those of the terms, the response and the absorbed slopes."""
+        return self.predictor_inputs + self.response_inputs + self.slope_inputs
+
     def absorbed_needs(self) -> dict[str, Kind | None]:
         """The columns that the absorbed factors read: as text if named alone, and otherwise as what they hold."""
         computed = [node for factor in self.absorbed for node in factor.expressions if not isinstance(node, Name)]

@@ -90,8 +90,7 @@ class ModelRows:
         pairs = zip(spec.variables, self.values, strict=True)
         variables = tuple([asked.observed(values, usable) for asked, values in pairs])
         response = spec.response.observed(self.response, usable)
-        names = spec.predictor_inputs + spec.response_inputs + spec.slope_inputs
-        inputs = {name: input_kind(spec, name, self.inputs[name]) for name in names}
+        inputs = {name: input_kind(spec, name, self.inputs[name]) for name in spec.typed_inputs}
         if response is not spec.response or variables != spec.variables:
             spec = replace(spec, response=response, variables=variables)
         if spec.imputes:

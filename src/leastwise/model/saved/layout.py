@@ -699,7 +699,7 @@ def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
     else:
         require(not any(isinstance(variable, MatrixTerm) for variable in spec.variables), "variables")
     if inputs:
-        require(inputs.keys() == {*spec.predictor_inputs, *spec.response_inputs, *spec.slope_inputs}, "inputs")
+        require(inputs.keys() == set(spec.typed_inputs), "inputs")
         with_columns = (each for each in spec.variables if not isinstance(each, MissingIndicator))
         require(all(each.width and not isinstance(each, UndecidedTerm) for each in with_columns), "variables")
     if inputs and spec.fills is not None:
