@@ -210,7 +210,7 @@ class EventStudy:
     def about_design(self) -> Iterator[str]:
         """The notes on what each effect is measured against."""
         if not isinstance(self.variable, CohortTerm):
-            omitted = [level for level in self.variable.levels if level not in self.variable.labels]
+            omitted = [self.variable.levels[k] for k in self.variable.omitted]
             if omitted:
                 yield f"Effects are measured from where {self.period_name} is {' or '.join(omitted)}."
             return

@@ -36,7 +36,7 @@ from leastwise.passes.audit import Counts, has_missing_or_inf
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.model_rows import ModelRows
 from leastwise.passes.predictors import input_names
-from leastwise.sources.columns import Batch, Column, Kind, Numbers
+from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Kind, Numbers
 from leastwise.sources.convert import to_column
 from leastwise.sources.memory import one_column
 
@@ -45,7 +45,6 @@ _collected: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 _MOST_CELLS = 2**16  # beyond which threads are worth their cost
 _MOST_REMEMBERED = 4_096  # cells
-_EXACT_INTEGERS = 2**53
 _FLOATS = (float, np.float64)
 _SINGLE = frozenset([*_FLOATS, int, str, bool, type(None)])
 
@@ -319,7 +318,7 @@ class FewRows:
 
 
 def _is_number(cell: Any) -> bool:
-    return type(cell) in _FLOATS or (type(cell) is int and abs(cell) < _EXACT_INTEGERS)
+    return type(cell) in _FLOATS or (type(cell) is int and abs(cell) < EXACT_INTEGERS)
 
 
 @lru_cache(maxsize=_MOST_REMEMBERED, typed=True)

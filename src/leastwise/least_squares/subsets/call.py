@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, get_args
 
-import numpy as np
-
 from leastwise.access import parts_of
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError, counted, one_of, option, quoted
+from leastwise.estimation.bounds import as_list
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import is_overdetermined, least_squares
 from leastwise.keyword_hints import with_hints
@@ -107,7 +106,7 @@ def subsets(
         method=method,
         criterion=criterion,
         max_size=max_size,
-        keep=[] if keep is None else np.array(keep, dtype=object).ravel().tolist(),
+        keep=as_list(keep),
         scheme=bind_scheme(scheme, rows, cv),
     )
     return Subsets(call.from_rows(rows) if rows else call.from_summary(model, cv))
