@@ -101,7 +101,7 @@ class TwoWayCR2(TwoWayHC0, CR2):
         rules = tuple(way.degrees for way in ways if way.degrees)
         return self, replace(
             coarser,
-            rows=np.linalg.qr(rows, mode="r"),
+            rows=np.asarray(np.linalg.qr(rows, mode="r")),
             unobserved=np.concatenate([way.unobserved for way in ways if way.unobserved is not None]),
             degrees=FewestOfWays(rules) if rules else None,
         )
