@@ -147,11 +147,12 @@ class Survey:
         )
 
     def rows(self, *selections: str) -> Columns:
-        """The rows that are in any of these selections, each once, with the columns of the first."""
+        """The rows that are in any of these selections, as `distinct_rows` gives them."""
         return distinct_rows(self.sums, *selections)
 
 
 def distinct_rows(sums: Sums, *selections: str) -> Columns:
+    """The rows that are in any of these selections, each once, with the columns of the first."""
     parts = [sums[name].columns for name in selections]
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     # A row's number can recur among a cluster's partitions, so its residual is part of its key.

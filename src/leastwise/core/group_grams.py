@@ -186,7 +186,7 @@ def padded_rows(block: Block) -> tuple[Floats, Floats | None]:
 
 
 def exact_rows(values: Floats, low_parts: Floats | None) -> DD:
-    """`padded_rows` in double-double."""
+    """The two arrays of `padded_rows` as one double-double."""
     return DD.of(values) if low_parts is None else DD(values, low_parts)
 
 

@@ -1,8 +1,8 @@
 """The exact Grams of overlapping runs of rows, at a cost that does not depend on their length.
 
 Consecutive windows that share a row are summed outwards from it: each is a suffix sum up to that row, plus a prefix sum
-after it. So each row is added twice, nothing is subtracted, and a row that is
-not in a window has no effect on it. The shared row is also the origin, which thus follows a trend.
+after it. So each row is added twice, nothing is subtracted, and a row that is not in a window has no effect on it. The
+shared row is also the origin, which thus follows a trend.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class WindowRows:
 
     @cached_property
     def _log_weights(self) -> Floats:
-        """Their running total. Logarithms are never huge, so these may be subtracted."""
+        """The running total of the log weights. Logarithms are never huge, so these may be subtracted."""
         return np.append(0.0, np.log(self.weights).cumsum())
 
 

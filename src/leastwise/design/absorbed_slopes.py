@@ -37,7 +37,7 @@ class LevelSlopes:
 
     @property
     def count(self) -> int:
-        """p."""
+        """p, the number of slopes of each level."""
         return len(self.basis.hi) - 1
 
     def columns(self, levels: Codes, variables: Sequence[Numbers]) -> list[SlopeColumn]:

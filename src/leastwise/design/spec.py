@@ -171,7 +171,7 @@ class Spec:
 
     @property
     def expressions(self) -> list[Node]:
-        """Those of the response, the variables and the absorbed factors."""
+        """The expressions of the response, the variables and the absorbed factors."""
         absorbed = (expression for factor in self.absorbed for expression in factor.expressions + factor.slopes)
         return [*(each.expression for each in (self.response, *self.variables)), *absorbed]
 
@@ -327,6 +327,7 @@ class Mentions:
 
 
 def parsed_with_lags(formula: str, constants: frozenset[str]) -> Formula:
+    """Parse a formula, with a `Lagged` for each call of lag(), lead() or diff()."""
     parsed = parse(formula, constants)
     return with_lags(parsed) if has_lags(formula) else parsed
 

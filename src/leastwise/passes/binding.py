@@ -276,7 +276,7 @@ class Extras:
         return role_of(self.unit, source)
 
     def other_expressions(self, source: Source) -> list[Node]:
-        """Those that are computed beside the formula's, and may have lags too."""
+        """The expressions outside the formula that have lags: that of the condition, if it has any."""
         where = has_lags(self.where) and Condition.of(self.where, unshadowed_constants(source.names))
         return [where.expression] if where else []
 

@@ -196,7 +196,7 @@ class LevelSums:
 
 
 def level_part(spec: Spec, block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]]) -> LevelPart:
-    """`LevelPart.of`, with the weights and slopes of a spec."""
+    """Sum a block by level, with the kind of weights and the slopes that the spec has."""
     are_frequencies = spec.roles.weights_are_frequencies
     return LevelPart.of(block, coordinates, columns, are_frequencies=are_frequencies, slope_counts=spec.slope_counts)
 

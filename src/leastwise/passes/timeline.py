@@ -234,7 +234,7 @@ def _measured(times: Column, name: str) -> tuple[Numbers, bool]:
 
 
 def _measured_fields(labels: list[str]) -> tuple[Numbers, bool] | None:
-    """`_measured`, for labels of one pattern with one number, or with a year and its month, quarter or half."""
+    """Measure labels of one pattern that have one number, or a year and its month, quarter or half."""
     fields = _numeric_fields(labels)
     numbers = np.array([list(map(_number, field)) for field in fields], dtype=np.float64)
     if len(fields) == 1:

@@ -208,7 +208,7 @@ class SatterthwaiteBound(_FromSquaredGrams):
 
 @dataclass(frozen=True, eq=False)
 class FewestOfWays(DegreesOfFreedom):
-    """For two-way clusters: the most cautious of what each of the `ways` gives by itself."""
+    """The degrees of freedom of two-way clusters: the most cautious of those that each of the `ways` gives."""
 
     ways: tuple[DegreesOfFreedom, ...]
 

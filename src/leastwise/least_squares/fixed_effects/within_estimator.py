@@ -233,7 +233,7 @@ def _cancels(gram: Gram, effects: FixedEffects, factor: LDL) -> bool:
 
 
 def nested_rank(estimate: Estimate, rows: CodedDataset, others: Sequence[int], *, with_slopes: bool) -> int:
-    """What the absorbed factors add to the rank of the `others` among them, by their slopes too if `with_slopes`."""
+    """The rank that the nested absorbed factors add to the `others`, by their slopes too if `with_slopes`."""
     effects = rows.layout.effects
     assert effects
     if len(others) == len(effects.levels):

@@ -133,7 +133,7 @@ class Tests:
 
     @cached_property
     def _explained(self) -> Floats:
-        """Those coefficients in the regression of each of [X y], (p + 1, k)."""
+        """The whitened coefficients of Z in the regression of each of [X y], (p + 1, k)."""
         return self.stages.root.hi[self.stages.endogenous[0] :, self.stages.excluded]
 
     def _f(self, covariance: Covariance, gaps: Floats) -> FStatistic:

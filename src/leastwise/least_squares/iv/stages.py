@@ -80,7 +80,7 @@ class Stages:
 
     @cached_property
     def root(self) -> DD:
-        """A, (m, m), by forward substitution."""
+        """The Cholesky factor A of the Gram, (m, m), from T by forward substitution."""
         factor = self.fitted.estimate.factor
         inverse = DD.of(np.eye(len(factor.pivots)))
         for k in range(1, len(factor.pivots)):
