@@ -265,6 +265,12 @@ def test_the_check_s_advice_suits_the_spacing_of_the_periods(years):
     close(lw.ols(f"y ~ {term} + x | id + year", frame).att.estimate, sun_abraham(PANEL)[1][-1])
 
 
+def test_the_check_passes_over_imputed_rows_that_have_no_period():
+    gaps = PANEL.assign(year=PANEL.year.mask(np.arange(len(PANEL)) % 17 == 0))
+    checks = lw.ols("y ~ post + factor(year) | id", gaps, impute=True).check(gaps)
+    assert "sunab(post, year, unit = id)" in checks["staggered treatment"].remedy
+
+
 @pytest.mark.parametrize(
     ("formula", "frame"),
     [

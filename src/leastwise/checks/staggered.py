@@ -64,8 +64,8 @@ class Switches:
         values = [piece.usable(piece.rows.values[k]) for k in candidate.crossing]
         is_treated = candidate.term.columns(values).dense().hi[:, 0] == 1
         codes = candidate.unit.codes(piece.block)
-        np.minimum.at(first, codes[is_treated], times.hi[is_treated])
-        np.maximum.at(last, codes[~is_treated], times.hi[~is_treated])
+        np.fmin.at(first, codes[is_treated], times.hi[is_treated])  # under imputation, a time may be missing
+        np.fmax.at(last, codes[~is_treated], times.hi[~is_treated])
         return Switches(first, last, times.is_date)
 
     def __add__(self, other: Switches) -> Switches:
