@@ -171,7 +171,7 @@ class Spec:
 
     @property
     def expressions(self) -> list[Node]:
-        """Those of the response, the variables and the absorbed factors."""
+        """The expressions of the response, the variables and the absorbed factors."""
         absorbed = (expression for factor in self.absorbed for expression in factor.expressions + factor.slopes)
         return [*(each.expression for each in (self.response, *self.variables)), *absorbed]
 
@@ -235,6 +235,11 @@ class Spec:
     def slope_inputs(self) -> tuple[str, ...]:
         """The columns of the data that the absorbed slopes read."""
         return tuple(dict.fromkeys(name for each in self.absorbed for node in each.slopes for name in names_in(node)))
+
+    @property
+    def typed_inputs(self) -> tuple[str, ...]:
+        """The columns whose kinds a layout records: those of the terms, the response and the absorbed slopes."""
+        return self.predictor_inputs + self.response_inputs + self.slope_inputs
 
     def absorbed_needs(self) -> dict[str, Kind | None]:
         """The columns that the absorbed factors read: as text if named alone, and otherwise as what they hold."""
@@ -322,6 +327,7 @@ class Mentions:
 
 
 def parsed_with_lags(formula: str, constants: frozenset[str]) -> Formula:
+    """Parse a formula, with a `Lagged` for each call of lag(), lead() or diff()."""
     parsed = parse(formula, constants)
     return with_lags(parsed) if has_lags(formula) else parsed
 

@@ -20,10 +20,10 @@ from leastwise.formula.syntax import (
     Literal,
     Name,
     Node,
+    as_term,
     names_in,
     parse_expression,
     show,
-    unwrapped,
     walk,
 )
 
@@ -87,8 +87,7 @@ def _expanded(call: Call) -> list[Node]:
             periods = -count if call.function == "lead" else count
             nodes.append(Lagged(text, argument=argument, periods=periods, is_difference=is_difference))
         else:
-            is_whole = isinstance(argument, Name) or (isinstance(argument, Call) and argument.function[:1].isalpha())
-            nodes.append(argument if is_whole else Call("I", (unwrapped(argument),)))
+            nodes.append(as_term(argument))
     return nodes
 
 
