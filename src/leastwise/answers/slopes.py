@@ -169,7 +169,7 @@ def average_slopes(question: SlopeQuestion, rows: CodedDataset) -> Slopes:
     coded = {tuple(each[level] for each, level in zip(positions, key, strict=True)): key for key in total.sums}
     order = sorted(coded)
     means = [total.sums[coded[codes]].gradients / total.sums[coded[codes]].weight for codes in order]
-    gradients = DD(np.vstack([mean.hi for mean in means]), np.vstack([mean.lo for mean in means]))
+    gradients = DD.vstack(means)
     is_finite = np.asarray(np.isfinite(gradients.hi).all(axis=1))
     gradients[~is_finite] = DD.of(0.0)
     columns: dict[str, Column] = {

@@ -89,7 +89,7 @@ class LQFactors:
                 lambda strip: combination @ _replaced(self.columns(strip), self.replacements), strips(self.numbers)
             )
         )
-        return DD(np.concatenate([part.hi[0] for part in parts]), np.concatenate([part.lo[0] for part in parts]))
+        return DD.hstack([part[0] for part in parts])
 
     def rotated(self, values: DD) -> Floats:
         """The product Q V, (rank, count), by forward substitution from A V in `values`, which are overwritten."""
