@@ -152,7 +152,7 @@ def test_advice_on_repeated_headings_works():
 
 def test_a_total_without_a_label_among_numbers_alone_is_asked_about(tmp_path):
     path = tmp_path / "markets.csv"
-    path.write_text("x,y\n1,2\n2,3\n3,5\n4,4\n5,6\n6,7\n21,27\n")
+    path.write_text("x,z,y\n1,4,2\n2,1,3\n3,3,5\n4,9,4\n5,2,6\n6,5,7\n21,24,27\n")
     with pytest.raises(lw.LeastwiseError, match="line 8 .* is the sum of the other rows"):
         lw.ols("y ~ x", path)
     assert [lw.ols("y ~ x", lw.read(path, **option)).n for option in ({"skip": [8]}, {"as_is": True})] == [6, 7]

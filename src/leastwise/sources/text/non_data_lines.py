@@ -149,7 +149,8 @@ class LineClassifier:
 
     def may_have_named_total(self, chunk: Chunk) -> bool:
         """Whether the chunk has the table's first or last row, and that is large enough to be its neighbours' sum."""
-        if len(self.number_columns) <= 1:
+        # Two columns alone may be a calibration line through 0, whose top standard is by chance the sum of the others.
+        if len(self.number_columns) <= 1 + (self.name_column is None):
             return False
         is_first = chunk.first_line == self.header.lines + 1
         if not (is_first or chunk.is_last):
