@@ -44,6 +44,11 @@ def as_in_fixest(options):
     return {"cov": "HC1"} | options if "cluster" in options else options
 
 
+def fixest_for_two_ways(options):
+    """The same for two-way clusters alone, where other cases are estimatr's."""
+    return as_in_fixest(options) if isinstance(options.get("cluster"), list) else options
+
+
 def close(actual, expected, rtol=1e-9, atol=0.0):
     np.testing.assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol=rtol, atol=atol)
 

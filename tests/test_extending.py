@@ -201,7 +201,7 @@ def test_a_new_covariance(tmp_path, monkeypatch):
     assert "Standard errors are robust to dependence within 12 runs." in printed
 
     compared = flat(lw.compare(lw.ols("y ~ x", DATA), fit))
-    assert "(2) y ~ x + z; RUNS errors" in compared
+    assert "(2) y ~ x + z; RUNS standard errors" in compared
     assert "standard errors classical RUNS" in compared
 
     explained = flat(fit.explain(DATA))

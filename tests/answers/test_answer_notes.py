@@ -99,7 +99,7 @@ def test_one_label_serves_an_absorbed_column_and_its_clusters():
 
 def test_the_advice_on_a_missing_test_names_all_that_it_needs():
     robust = lw.ols("y ~ dose + arm", FRAME[1:], cov="HC3")
-    assert "with classical errors" in " ".join(str(lw.compare(lw.ols("y ~ dose", FRAME), robust)).split())
+    assert "with classical standard errors" in " ".join(str(lw.compare(lw.ols("y ~ dose", FRAME), robust)).split())
 
 
 def test_stars_in_the_last_column_of_latex_have_room():

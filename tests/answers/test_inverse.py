@@ -150,7 +150,7 @@ def test_the_intervals_cover(formula, mean, sd, weights):
         ("y ~ x | day", {}, {"at": {"day": "c"}}, "no prediction along 'x' at day = c"),
         ("y ~ x", {}, {"at": {"x": 1}}, "no column to solve for"),
         ("y ~ x", {}, {"at": 3}, "Give a dict"),
-        ("y ~ x", {"cov": "HC3"}, {}, "classical errors"),
+        ("y ~ x", {"cov": "HC3"}, {}, "classical standard errors"),
         ("y ~ x", {"weights": "w"}, {}, "each reading's weight"),
         ("y ~ x", {"weights": "w"}, {"weights": "w"}, "may read only 'x' and 'y'"),
         ("y ~ x", {"weights": "w"}, {"weights": "-1"}, "not a positive number"),

@@ -49,7 +49,7 @@ def test_correlation_within_absorbed_units_is_found_and_clusters_settle_it(order
     close(found.value, (residuals.groupby(data.firm).diff() ** 2).sum() / (residuals**2).sum())
     assert (found.figure, found.remedy) == ("Durbin-Watson within firm", 'Refit with cluster="firm".')
     for cluster in ("firm", "industry", ["year", "firm"]):
-        assert "clustered errors allow" in finding(ABSORBED, data, cluster=cluster).message
+        assert "clustered standard errors allow" in finding(ABSORBED, data, cluster=cluster).message
     assert finding(ABSORBED, data, cluster="year").remedy.startswith("Cluster by firm")
     assert finding("y ~ x | firm", data, cov="HC3").remedy == 'Refit with cluster="firm" in place of cov=.'
 
@@ -75,7 +75,7 @@ def test_time_makes_the_order_of_the_rows_irrelevant(formula, small_batches):
     keywords = {"cov": "HAC", "time": "year", "lags": 10}
     found = [finding(formula, panel(12, 60, 0.5, order=order), **keywords) for order in ORDERS]
     close([each.value for each in found], [found[0].value] * 3)
-    assert all("HAC errors allow for that" in each.message for each in found)
+    assert all("HAC standard errors allow for that" in each.message for each in found)
     assert finding(formula, panel(12, 60, 0.5)).remedy == 'Refit with cluster="firm".'
 
 

@@ -158,7 +158,9 @@ def test_autocorrelation_in_a_panel_is_noticed_and_the_remedy_settles_it(by_peri
         data = panel(100, 4, seed, correlation=0.7, by_period=by_period)
         finding = panel_checks(data)["autocorrelation"]
         assert (finding.flagged, finding.remedy) == (True, 'Refit with cluster="unit".')
-        assert "clustered errors allow for that" in panel_checks(data, cluster="unit")["autocorrelation"].message
+        assert (
+            "clustered standard errors allow for that" in panel_checks(data, cluster="unit")["autocorrelation"].message
+        )
 
 
 def test_clusters_that_part_neighbours_do_not_settle_autocorrelation():

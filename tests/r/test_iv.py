@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import leastwise as lw
-from tests.support import close
+from tests.support import close, fixest_for_two_ways
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ THEIR_NAMES = {"first-stage F, x1": "Weak instruments", "Wu-Hausman": "Wu-Hausma
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['formula']} {case['options']}")
 def test_values(case, small_batches):
-    fit = lw.iv(case["formula"], HERE / "iv.csv", **case["options"])
+    fit = lw.iv(case["formula"], HERE / "iv.csv", **fixest_for_two_ways(case["options"]))
     order = [fit.terms.index(term) for term in case["terms"]]
     assert len(order) == len(fit.terms)
     close(fit.coef[order], case["coef"], 1e-9)

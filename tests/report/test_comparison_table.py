@@ -97,7 +97,7 @@ def test_only_the_invalid_tests_are_left_out():
         ({"stats": 3}, "stats is"),
         ({"rows": ["Controls"]}, "must be a dict"),
         ({"rows": {"Controls": "No"}}, "'Controls' has 1 cell, for 2 models"),
-        ({"rows": {"kind of error": None}}, "Did you mean 'standard errors'"),
+        ({"rows": {"standard error": None}}, "Did you mean 'standard errors'"),
         ({"notes": 3}, "notes is"),
         ({"replace_notes": "no"}, "Give True or False"),
         ({"labels": ["Width"]}, "must be a dict"),

@@ -236,7 +236,7 @@ def test_what_would_mislead_is_refused(method):
         ("y ~ w | x + x2 ~ z1", {}, "too few instruments: 1 for 2"),
         ("y ~ w | firm | x ~ I(firm^2)", {}, "too few instruments: 0 for 1.*I\\(firm"),
         ("y ~ w | x + moved ~ z1 + z2", {}, "rank condition"),
-        ("y ~ w | firm | I(firm^2) ~ z1", {}, "determined by the controls and the absorbed"),
+        ("y ~ w | firm | I(firm^2) ~ z1", {}, "determined by the controls and the fixed"),
         ("y ~ w | x ~ z1 + w", {}, "both a control and an instrument"),
         ("y ~ w + x | x ~ z1", {}, "both a control and an endogenous"),
         ("y ~ w | x ~ z1 - 1", {}, "where an instrument should be"),
