@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from tests.fixtures import later_models, models, spellings
+from tests.fixtures import later_models, models, spellings, version3_models
 from tests.support import ROOT, close
 
 FOLDER = ROOT / "tests" / "fixtures"
-MAKERS = {"v1": models, "v2": models, "v2-later": later_models}
+MAKERS = {"v1": models, "v2": models, "v2-later": later_models, "v3": version3_models}
 RECORDED = {folder: json.loads((FOLDER / folder / "answers.json").read_text()) for folder in MAKERS}
 FILES = [(folder, name) for folder, recorded in RECORDED.items() for name in recorded]
 
