@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from leastwise.store.files import load
     from leastwise.threads import set_threads
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Fits",
     "IVFit",
