@@ -156,3 +156,10 @@ def test_a_total_without_a_label_among_numbers_alone_is_asked_about(tmp_path):
     with pytest.raises(lw.LeastwiseError, match="line 8 .* is the sum of the other rows"):
         lw.ols("y ~ x", path)
     assert [lw.ols("y ~ x", lw.read(path, **option)).n for option in ({"skip": [8]}, {"as_is": True})] == [6, 7]
+
+
+@pytest.mark.parametrize("foot", ["", "# measured on Monday\n"])
+def test_two_columns_of_standards_are_fitted_whatever_else_the_file_holds(foot, tmp_path):
+    path = tmp_path / "standards.csv"
+    path.write_text("x,y\n0,0.0\n5,0.11\n10,0.2\n15,0.31\n20,0.39\n50,1.01\n" + foot)
+    assert lw.ols("y ~ x", path).n == 6

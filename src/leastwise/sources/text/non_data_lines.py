@@ -26,6 +26,7 @@ NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
 FEWEST_SUMMED = 3  # rows, for one without a summary's label to be asked about
 _NEARLY = 0.99
 _TAIL_BYTES = 2**17
+_FEWEST_UNNAMED = 3  # columns of numbers, for a total without a name
 _NEIGHBOURS = 40  # lines
 _CLOSING_LINES = 10  # such as notes, that may follow the last row
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
@@ -147,10 +148,17 @@ class LineClassifier:
             return replace(suspect, has_title=self._is_title(physical[at - 1]))
         return suspect
 
+    @cached_property
+    def total_column(self) -> int | None:
+        """The column that names a first or last row that may be a total. None if too few hold numbers to tell."""
+        if self.name_column is not None:
+            return self.name_column if len(self.number_columns) > 1 else None
+        # Two columns alone may be a calibration line through 0, whose top standard is by chance the sum of the others.
+        return self.number_columns[0] if len(self.number_columns) >= _FEWEST_UNNAMED else None
+
     def may_have_named_total(self, chunk: Chunk) -> bool:
         """Whether the chunk has the table's first or last row, and that is large enough to be its neighbours' sum."""
-        # Two columns alone may be a calibration line through 0, whose top standard is by chance the sum of the others.
-        if len(self.number_columns) <= 1 + (self.name_column is None):
+        if self.total_column is None:
             return False
         is_first = chunk.first_line == self.header.lines + 1
         if not (is_first or chunk.is_last):

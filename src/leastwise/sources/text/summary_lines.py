@@ -195,9 +195,8 @@ def outline_of(
         for j, k in enumerate(columns):
             numbers[:, j] = lenient_numbers(cells.columns[k], classifier.decimal)
         _add_rows(table, suspects, cells.lines, numbers)
-        if columns:
-            names = cells.columns[columns[0] if classifier.name_column is None else classifier.name_column]
-            _record_end_rows(table, names, cells.lines, numbers)
+        if classifier.total_column is not None:
+            _record_end_rows(table, cells.columns[classifier.total_column], cells.lines, numbers)
         if not table.is_whole:
             break
     return table
