@@ -47,15 +47,15 @@ class TwoWayHC0(ClusteredHC0):
 
     def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
         by_pair = sums.by_group.merged()
-        first, second = (
-            self.one_way_root(sums, role, by_pair.regrouped(groups))
-            for role, groups in zip(sums.roles.cluster_ways, by_pair.groupings(), strict=True)
-        )
-        meat = replace(self, counts=(first.groups, second.groups))
-        coarser, finer = sorted([first, second], key=lambda root: root.groups)
+        first, second = map(by_pair.regrouped, by_pair.groupings())
+        meat = replace(self, counts=(first.count, second.count))
+        ways = zip(sums.roles.cluster_ways, (first, second), strict=True)
+        coarser_way, finer_way = sorted(ways, key=lambda way: way[1].count)
+        coarser = self.one_way_root(sums, *coarser_way)
         pairs = root_of_scores(SumsByGroup(by_pair.firsts, by_pair.parts), sums.size)
-        if pairs.groups == finer.groups:  # it is nested in the coarser, so that its meat and that of the pairs cancel
+        if pairs.groups == max(meat.counts):  # the finer way is nested, so that its meat and that of the pairs cancel
             return meat, coarser
+        finer = self.one_way_root(sums, *finer_way)
         if not all(np.isfinite(root.rows).all() for root in (coarser, finer, pairs)):
             return meat, replace(coarser, rows=np.full((1, len(sums.size)), np.nan))
         return meat.combined(sums, coarser, finer, pairs)
